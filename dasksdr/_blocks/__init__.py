@@ -1,0 +1,1 @@
+"""One block of rows in, additive sums out. All numba code lives here."""

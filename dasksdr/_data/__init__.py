@@ -1,0 +1,1 @@
+"""Containers to aligned row blocks, labels, Zarr stores and map-reduce."""

@@ -1,0 +1,1 @@
+"""The plan of a fit: pilot, starts, choice of dimension, rounds and inference."""

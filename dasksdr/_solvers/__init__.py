@@ -1,0 +1,1 @@
+"""Steps on a quadratic model: small arrays in, a new basis out."""
