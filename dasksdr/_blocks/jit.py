@@ -1,0 +1,48 @@
+"""The one policy for compiling kernels with numba."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, ParamSpec, get_type_hints
+
+import numpy as np
+
+# A kernel's annotations are its only signature: two signatures of one cached function, compiled
+# at once in two processes, can corrupt the cache. Inputs may be read-only; outputs are filled.
+In1 = Annotated[np.ndarray, "Array(float64, 1, 'C', readonly=True)"]
+In2 = Annotated[np.ndarray, "Array(float64, 2, 'C', readonly=True)"]
+In3 = Annotated[np.ndarray, "Array(float64, 3, 'C', readonly=True)"]
+Out1 = Annotated[np.ndarray, "float64[::1]"]
+Out2 = Annotated[np.ndarray, "float64[:, ::1]"]
+Out3 = Annotated[np.ndarray, "float64[:, :, ::1]"]
+Integers = Annotated[np.ndarray, "Array(int64, 1, 'C', readonly=True)"]
+Nodes = Annotated[np.ndarray, "uint32[:, ::1]"]
+Number = Annotated[float, "float64"]
+
+Arguments = ParamSpec("Arguments")
+
+
+def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Compile on first use, so that importing the package does not import numba."""
+
+    @functools.cache
+    def compiled() -> Any:
+        import numba
+
+        hints = get_type_hints(function, include_extras=True)
+        types = [hint.__metadata__[0] for name, hint in hints.items() if name != "return"]
+        dispatcher = numba.njit(
+            function, nogil=True, error_model="numpy", fastmath={"contract", "nsz", "reassoc"}
+        )
+        # A read-only install with a read-only home has nowhere to keep a cache.
+        with contextlib.suppress(RuntimeError):
+            dispatcher.enable_caching()
+        dispatcher.compile(f"void({', '.join(types)})")
+        dispatcher.disable_compile()
+        return dispatcher
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        compiled()(*args, **kwargs)
+
+    return call
