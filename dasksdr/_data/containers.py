@@ -1,0 +1,95 @@
+"""Take X, y, weights and groups in the containers that users hold them in."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from . import grid
+from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
+from .rows import Rows
+from .table import LABELLED, Table, plain_table
+from .tiling import tile
+
+
+def as_rows(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    sample_dims: SampleDims = None,
+    keep_chunks: bool = False,
+) -> Rows:
+    """Align the arguments row by row, in blocks.
+
+    Nothing is read, except to count the rows of Dask DataFrames and of arrays with unknown chunks.
+    With `keep_chunks`, each chunk or partition of X is one block; otherwise small ones are merged
+    and huge ones split. X decides where the work runs: beside an X in memory, the other arguments
+    are loaded.
+    """
+    if y is None:
+        raise ValueError("This call requires y to be passed, but the target y is None.")
+    given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+    tables = _describe(
+        {role: data for role, data in given.items() if data is not None}, sample_dims
+    )
+    for table in tables[2:]:
+        if table.width != 1:
+            raise ValueError(f"{table.role} must have one value for each row, not {table.width}.")
+    if not tables[0].lazy:
+        tables = [_load(table) if table.lazy else table for table in tables]
+
+    tiling = tile(tables, keep_chunks=keep_chunks)
+    features, responses = tables[:2]
+    return Rows(
+        n_features=features.width,
+        n_responses=responses.width,
+        feature_names=features.names,
+        response_names=responses.names,
+        y_is_1d=responses.is_1d,
+        lazy=features.lazy,
+        block_sizes=tuple(math.prod(grid.box_shape(box)) for box in grid.boxes(tiling.chunks)),
+        tiling=tiling,
+    )
+
+
+def _describe(arguments: dict[str, Any], sample_dims: SampleDims) -> list[Table]:
+    X = arguments["X"]
+    labelled = {role: data for role, data in arguments.items() if isinstance(data, LABELLED)}
+    if "X" in labelled:
+        sizes = sample_sizes(find_sample_dims(X, sample_dims, arguments["y"]), labelled)
+        return [
+            labelled_table(data, role, sizes)
+            if role in labelled
+            else _on_grid(data, role, tuple(sizes.values()))
+            for role, data in arguments.items()
+        ]
+    # Beside a plain X, the rows of an xarray object lie along its first dimension.
+    return [
+        labelled_table(data, role, {dim: data.sizes[dim] for dim in dims_of(data)[:1]})
+        if role in labelled
+        else plain_table(data, role)
+        for role, data in arguments.items()
+    ]
+
+
+def _on_grid(data: Any, role: str, shape: tuple[int, ...]) -> Table:
+    """An unlabelled argument beside an xarray X must have the shape of X's samples."""
+    return plain_table(data, role, sample_ndim=len(shape))
+
+
+def _load(table: Table) -> Table:
+    loaded = dask.compute(*(part.data if part.lazy else None for part in table.parts))
+    parts = tuple(
+        replace(part, data=np.asanyarray(data) if np.isscalar(data) else data)
+        if part.lazy
+        else part
+        for part, data in zip(table.parts, loaded, strict=True)
+    )
+    shape = table.shape
+    if np.isnan(shape[0]):
+        shape = (parts[0].data.shape[0], *shape[1:])
+    return replace(table, parts=parts, shape=shape)

@@ -1,0 +1,84 @@
+"""What a task does to put one box of a table together from pieces of chunks."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .grid import Box
+from .values import as_codes, as_numbers
+
+
+class Place(NamedTuple):
+    """Where a piece comes from and where it goes."""
+
+    source: Box | None  # within the chunk; None for all of it
+    target: Box
+    axes: tuple[int | None, ...]
+    name: Hashable
+    length: int | None  # the rows that the chunk had when it was measured
+
+
+class Gathered(NamedTuple):
+    values: np.ndarray  # (rows, columns)
+    indexes: list[pd.Index]  # of the pieces that came from pandas
+
+
+def cut(chunk: Any, box: Box) -> Any:
+    if isinstance(chunk, pd.DataFrame | pd.Series):
+        return chunk.iloc[box[0]]
+    return chunk[box] if box else chunk
+
+
+class Layout:
+    """The plan of one box. As an object of its own, Dask does not search it for keys."""
+
+    def __init__(self, role: str, shape: tuple[int, ...], places: list[Place]) -> None:
+        self.role, self.shape, self.places = role, shape, places
+
+
+def gather(layout: Layout, *chunks: Any) -> Gathered:
+    """A view where one piece already has the form of a Block's arrays, and otherwise one copy."""
+    role, shape = layout.role, layout.shape
+    dtype = np.uint64 if role == "groups" else np.float64
+    pieces, indexes = [], []
+    for place, chunk in zip(layout.places, chunks, strict=True):
+        if place.length is not None and chunk.shape[0] != place.length:
+            raise ValueError(
+                f"A chunk of {role} has {chunk.shape[0]} rows where {place.length} were expected. "
+                "The data must be the same at every read: persist them or use dasksdr.to_zarr."
+            )
+        piece = chunk if place.source is None else cut(chunk, place.source)
+        if isinstance(piece, pd.DataFrame | pd.Series):
+            indexes.append(piece.index)
+        values = as_codes(piece) if role == "groups" else as_numbers(piece, role, place.name)
+        pieces.append(_orient(values, place.axes))
+
+    if len(pieces) == 1 and pieces[0].shape == shape:
+        values = np.require(pieces[0], dtype, ["C", "A"])
+    else:
+        values = np.empty(shape, dtype)
+        for place, piece in zip(layout.places, pieces, strict=True):
+            values[place.target] = piece
+    return Gathered(values.reshape(math.prod(shape[:-1]), shape[-1]), indexes)
+
+
+def _orient(values: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:
+    values = values.transpose([axis for axis in axes if axis is not None])
+    return values[tuple(None if axis is None else slice(None) for axis in axes)]
+
+
+def check_indexes(gathered: dict[str, Gathered]) -> None:
+    """Rows are paired by position, so pandas indexes that differ mean that the pairs are wrong."""
+    found = [(role, item.indexes) for role, item in gathered.items() if item.indexes]
+    if len(found) < 2:
+        return
+    (first, expected), *others = [(r, i[0].append(i[1:]) if i[1:] else i[0]) for r, i in found]
+    for role, index in others:
+        if not index.equals(expected):
+            raise ValueError(
+                f"The indexes of {first} and {role} do not match. Take both from one frame or "
+                f"align them; to pair rows by position, pass {role}.values."
+            )

@@ -1,0 +1,179 @@
+"""Apply a function to every row, and give back the kind of container that came in."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task, TaskRef
+
+from . import grid
+from .blas import single_threaded_blas
+from .features import Names, check_features
+from .gather import Gathered
+from .labelled import Dims, SampleDims, find_sample_dims, labelled_table, sample_sizes
+from .rows import rows_with_nan
+from .table import LABELLED, Table, plain_table
+from .tiling import tile
+from .values import as_numbers
+
+
+def map_rows(
+    X: Any,
+    func: Callable[[np.ndarray], np.ndarray],
+    *,
+    name: str,
+    output_names: Sequence[str] | np.ndarray | None,
+    output_dim: str,
+    expected_names: Names,
+    n_features: int,
+    owner: str,
+    sample_dims: SampleDims = None,
+    allow_nan: bool = False,
+) -> Any:
+    """Apply `func`, from (n, p) float64 to (n, m), to X. Lazy input gives lazy output.
+
+    With `output_names=None` there is one output and no axis for it. `func` sees only finite rows,
+    and at least one. Errors about the values of lazy input come when the output is computed.
+    """
+    if isinstance(X, LABELLED):
+        dims = _sample_dims(X, sample_dims, expected_names, n_features)
+        table = labelled_table(X, "X", sample_sizes(dims, {"X": X}))
+    else:
+        table = plain_table(X, "X")
+    check_features(table.names, table.width, expected_names, n_features, owner)
+
+    columns = None if output_names is None else list(output_names)
+    mapper = _Mapper(func, columns, name, table.names, allow_nan)
+    if isinstance(X, dd.DataFrame):
+        meta = mapper.frame(np.empty((0, *mapper.tail)), dd.utils.make_meta(X).index)
+        return X.map_partitions(_map_frame, _once(mapper), meta=meta, enforce_metadata=False)
+    if np.isnan(table.shape[0]):
+        return _map_unknown_chunks(table.parts[0].data, mapper)
+
+    values = _map_blocks(table, mapper)
+    if not table.lazy:
+        values = values if isinstance(values, np.ndarray) else values.compute(scheduler="threads")
+    if isinstance(X, pd.DataFrame):
+        return mapper.frame(values, X.index)
+    if not isinstance(X, LABELLED):
+        return values
+    coords = X.coords.to_dataset()
+    kept = coords.drop_dims([dim for dim in coords.dims if dim not in dims]).coords
+    if columns is None:
+        return xr.DataArray(values, kept, dims, name=name)
+    return xr.DataArray(values, kept, (*dims, output_dim), name=name).assign_coords(
+        {output_dim: columns}
+    )
+
+
+def _sample_dims(
+    X: xr.DataArray | xr.Dataset, given: SampleDims, expected_names: Names, n_features: int
+) -> Dims:
+    if given is not None or isinstance(X, xr.Dataset):
+        return find_sample_dims(X, given)
+    expected = set() if expected_names is None else set(expected_names)
+    text = [dim for dim in X.dims if dim in X.indexes and X.indexes[dim].inferred_type == "string"]
+    candidates: list[Hashable] = [dim for dim in text if expected & set(X.indexes[dim])]
+    candidates = candidates or [dim for dim in X.dims if X.sizes[dim] == n_features]
+    if len(candidates) > 1:
+        raise ValueError(
+            f"Any of the dimensions {candidates} of X could hold the features. Set sample_dims, "
+            "or give the feature dimension a coordinate with the names of the features."
+        )
+    feature_dim = (candidates or text or X.dims)[-1]  # with no candidate, the feature check fails
+    return tuple(dim for dim in X.dims if dim != feature_dim)
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapper:
+    func: Callable[[np.ndarray], np.ndarray]
+    columns: list[str] | None
+    name: str
+    feature_names: np.ndarray | None
+    allow_nan: bool
+
+    @property
+    def tail(self) -> tuple[int, ...]:
+        return () if self.columns is None else (len(self.columns),)
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        shape = (len(X), *self.tail)
+        with single_threaded_blas():
+            if len(X) and np.isfinite(X).all():
+                return np.asarray(self.func(X), dtype=np.float64).reshape(shape)
+            self._refuse(np.isinf(X), "infinity", "Replace those values or drop their rows.")
+            if not self.allow_nan:
+                remedy = "Fill them in, or use missing='drop' to get NaN for those rows."
+                self._refuse(np.isnan(X), "NaN", remedy)
+            result = np.full(shape, np.nan)
+            complete = ~rows_with_nan(X)
+            if complete.any():
+                result[complete] = self.func(X[complete]).reshape(-1, *self.tail)
+            return result
+
+    def _refuse(self, bad: np.ndarray, what: str, remedy: str) -> None:
+        if bad.any():
+            names = np.arange(bad.shape[1]) if self.feature_names is None else self.feature_names
+            columns = names[bad.any(axis=0)].tolist()
+            listed = ", ".join(map(repr, columns[:10])) + ", ..." * (len(columns) > 10)
+            raise ValueError(f"Input X contains {what} in column(s) {listed}. {remedy}")
+
+    def frame(self, values: np.ndarray, index: pd.Index) -> pd.DataFrame | pd.Series:
+        if self.columns is None:
+            return pd.Series(values, index, name=self.name, copy=False)
+        return pd.DataFrame(values, index, self.columns, copy=False)
+
+
+def _once(mapper: _Mapper) -> Delayed:
+    """The mapper as one node of the graph, under a fresh key so that Dask need not hash it."""
+    key = f"{mapper.name}-parameters-{uuid4().hex}"
+    return Delayed(key, {key: DataNode(key, mapper)})
+
+
+def _map_chunk(chunk: Any, mapper: _Mapper) -> np.ndarray:
+    return mapper(np.require(as_numbers(chunk, "X"), np.float64, ["C", "A"]))
+
+
+def _map_frame(frame: pd.DataFrame, mapper: _Mapper) -> pd.DataFrame | pd.Series:
+    return mapper.frame(_map_chunk(frame, mapper), frame.index)
+
+
+def _map_box(mapper: _Mapper, gathered: Gathered, shape: tuple[int, ...]) -> np.ndarray:
+    return mapper(gathered.values).reshape(*shape, *mapper.tail)
+
+
+def _map_unknown_chunks(X: da.Array, mapper: _Mapper) -> da.Array:
+    new_axes = dict(zip("k", mapper.tail, strict=False))
+    return da.blockwise(
+        _map_chunk,
+        "i" + "".join(new_axes),
+        *(X, "ij", _once(mapper), None),
+        new_axes=new_axes,
+        concatenate=True,
+        token=mapper.name,
+        meta=np.empty((0, *mapper.tail)),
+    )
+
+
+def _map_blocks(table: Table, mapper: _Mapper) -> np.ndarray | da.Array:
+    """A Dask array of the outputs, or the outputs themselves for one block in memory."""
+    tiling = tile([table])
+    if not table.lazy and len(tiling.loads) == 1:
+        return _map_box(mapper, tiling.loads[0]["X"]({}), table.shape)
+
+    parameters = _once(mapper)
+    graph = {**tiling.graph, **parameters.dask}
+    name = f"{mapper.name}-{uuid4().hex}"
+    chunks = (*tiling.chunks, *((width,) for width in mapper.tail))
+    keys = product([name], *(range(len(sizes)) for sizes in chunks))
+    for key, box, load in zip(keys, grid.boxes(tiling.chunks), tiling.loads, strict=True):
+        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load["X"], grid.box_shape(box))
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks)))

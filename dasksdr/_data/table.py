@@ -1,0 +1,129 @@
+"""One description for every container: columns over a grid of samples."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .stored import from_zarr, guard_stores
+from .values import as_numbers, check_dtypes
+
+FRAMES = (pd.DataFrame, dd.DataFrame)
+SERIES = (pd.Series, dd.Series)
+LABELLED = (xr.DataArray, xr.Dataset)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some adjacent columns, in the user's own array or frame."""
+
+    data: Any
+    # The axis of `data` for each sample axis and then for the columns; None where it has none.
+    axes: tuple[int | None, ...]
+    width: int
+    name: Hashable = None
+
+    @property
+    def lazy(self) -> bool:
+        return dask.is_dask_collection(self.data)
+
+
+@dataclass(frozen=True)
+class Table:
+    """One argument of a call, such as X or y."""
+
+    role: str
+    parts: tuple[Part, ...]
+    shape: tuple[Any, ...]  # of the samples; NaN stands for a length that takes a read to learn
+    names: np.ndarray | None = None
+    is_1d: bool = False
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self.parts)
+
+    @property
+    def lazy(self) -> bool:
+        return any(part.lazy for part in self.parts)
+
+
+def text_names(labels: Iterable[Any]) -> np.ndarray | None:
+    """Column labels count as names only if all are text, as in scikit-learn."""
+    labels = list(labels)
+    is_text = [isinstance(label, str) for label in labels]
+    if not any(is_text):
+        return None
+    if not all(is_text):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names. "
+            "Convert them, for example with X.columns = X.columns.astype(str)."
+        )
+    return np.array([str(label) for label in labels], dtype=object)
+
+
+def plain_table(data: Any, role: str, sample_ndim: int = 1) -> Table:
+    """Describe anything but xarray: the samples come first, then at most one axis of columns."""
+    names, dtypes = None, {}
+    if isinstance(data, FRAMES):
+        names, dtypes = text_names(data.columns), dict(zip(data.columns, data.dtypes, strict=True))
+    elif isinstance(data, SERIES):
+        names, dtypes = text_names([data.name]), {data.name: data.dtype}
+    else:
+        names = text_names(getattr(data, "columns", ()))  # Polars and the like
+        data = _as_array(data, role)
+        dtypes = {None: data.dtype}
+    if role != "groups":
+        check_dtypes(role, dtypes)
+
+    shape = data.shape
+    if isinstance(data, dd.DataFrame | dd.Series):
+        shape = (np.nan, *shape[1:])
+    if role == "X" and (len(shape) != 2 or shape[1] == 0):
+        _refuse_shape(shape)
+    is_1d = len(shape) <= sample_ndim
+    if len(shape) == 0 or len(shape) > sample_ndim + 1:
+        raise ValueError(f"{role} has shape {shape}, but it needs one row for each row of X.")
+    if not is_1d and np.isnan(shape[-1]):
+        raise ValueError(f"The width of {role} is unknown. Call its compute_chunk_sizes() first.")
+    if is_1d:
+        return Table(role, (Part(data, (*range(len(shape)), None), 1),), shape, names, True)
+    return Table(role, (Part(data, tuple(range(len(shape))), shape[-1]),), shape[:-1], names)
+
+
+def _as_array(data: Any, role: str) -> Any:
+    if isinstance(data, zarr.Array):
+        return from_zarr(data)
+    if isinstance(data, da.Array):
+        return guard_stores(data)
+    if sparse.issparse(data):
+        return data.tocsr() if data.ndim == 2 else data.toarray()
+    if role == "groups":
+        # NumPy would turn a NaN among strings into the label "nan".
+        return pd.Series(data).to_numpy() if isinstance(data, list | tuple) else np.asanyarray(data)
+    array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    return as_numbers(array, role) if array.dtype == object else array
+
+
+def _refuse_shape(shape: tuple[Any, ...]) -> None:
+    """Raise scikit-learn's own error for an X of this shape, without touching the data."""
+    if len(shape) > 2:
+        raise ValueError(
+            f"Found array with dim {len(shape)}, while X must have 2. Reshape it to (samples, "
+            "features), or wrap it in an xarray.DataArray and pass sample_dims."
+        )
+    known = [1 if np.isnan(length) else length for length in shape]
+    if len(shape) == 1:
+        raise ValueError(
+            "Expected 2D array, got 1D array instead. Reshape your data with X.reshape(-1, 1) or "
+            "X.to_frame() if it has a single feature, or X.reshape(1, -1) if it is a single sample."
+        )
+    check_array(np.empty(known), ensure_all_finite=False)

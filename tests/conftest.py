@@ -1,0 +1,56 @@
+from contextlib import contextmanager
+
+import dask
+import dask.threaded
+import pytest
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two single-threaded worker processes."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def _connection(cluster):
+    with Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def client(_connection):
+    """A client of the shared cluster, which is the ambient scheduler for this test only."""
+    with dask.config.set(scheduler=_connection), _connection.as_current():
+        yield _connection
+
+
+class ComputeCounter:
+    """Dask's threaded scheduler, which notes each graph that it runs."""
+
+    def __init__(self):
+        self.graphs = []
+
+    @property
+    def count(self):
+        return len(self.graphs)
+
+    def __call__(self, graph, keys, **options):
+        self.graphs.append(graph.__dask_graph__() if hasattr(graph, "__dask_graph__") else graph)
+        return dask.threaded.get(self.graphs[-1], keys, **options)
+
+
+@pytest.fixture
+def count_computes():
+    """`with count_computes() as computes: ...`, and then `computes.count`."""
+
+    @contextmanager
+    def counting():
+        counter = ComputeCounter()
+        with dask.config.set(scheduler=counter):
+            yield counter
+
+    return counting
