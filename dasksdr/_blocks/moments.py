@@ -1,0 +1,57 @@
+"""Weighted means and covariances that merge across blocks without losing precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .centring import centred_tiles
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The first two moments of some rows. Adding two gives those of all their rows."""
+
+    weight: float
+    mean: np.ndarray  # (p,)
+    scatter: np.ndarray  # Σ w (x − mean)(x − mean)': (p, p), or only its diagonal
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if self.weight == 0 or other.weight == 0:
+            return self if other.weight == 0 else other
+        weight = self.weight + other.weight
+        share, gap = other.weight / weight, other.mean - self.mean
+        between = np.outer(gap, gap) if self.scatter.ndim == 2 else gap**2
+        scatter = self.scatter + other.scatter + self.weight * share * between
+        return Moments(weight, self.mean + share * gap, scatter)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Divided by the total weight, so that a weight of 2 is the same as a repeated row."""
+        return self.scatter / self.weight
+
+    def is_finite(self) -> bool:
+        """Any NaN or infinity among the rows or weights makes this false."""
+        return bool(np.isfinite(self.scatter).all())
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def moments(X: np.ndarray, weight: np.ndarray | None = None, *, diagonal: bool = False) -> Moments:
+    """The moments of the rows of X. A constant column gets a scatter of exactly zero."""
+    n, p = X.shape
+    total = float(n if weight is None else weight.sum())
+    sums, squares = np.zeros(p), np.zeros(p if diagonal else (p, p))
+    if total == 0:
+        return Moments(0.0, sums, squares)
+    # Any origin near the mean prevents cancellation. This one is exact for a constant column.
+    origin = X[0] + (X[:: n // 64 + 1] - X[0]).mean(axis=0)
+    for rows, tile in centred_tiles(X, origin):
+        root = np.ones(len(tile)) if weight is None else np.sqrt(weight[rows])
+        if weight is not None:
+            tile *= root[:, None]
+        sums += root @ tile
+        squares += np.einsum("ij,ij->j", tile, tile) if diagonal else tile.T @ tile
+        if not np.isfinite(sums).all():
+            break  # the result already shows that there are bad values
+    shift = sums / total
+    squares -= shift * sums if diagonal else total * np.outer(shift, shift)
+    return Moments(total, origin + shift, squares)

@@ -1,0 +1,222 @@
+"""What all estimators share: the first read, the common fitted attributes, and `transform`."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from .._blocks.centring import project
+from .._data.containers import as_rows
+from .._data.labelled import SampleDims, find_sample_dims
+from .._data.outputs import map_rows
+from .._data.table import LABELLED
+from .._fitting.faults import name_columns
+from .._fitting.survey import Survey, survey
+from .._fitting.whitening import Whitening, feature_scale, whiten
+from .warnings import NoSignalWarning, RedundantFeatureWarning
+
+_FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
+
+
+class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A subclass's `fit` calls `_survey`, `_whiten` if it is dense, and `_set_components`."""
+
+    # A subclass need not take every one of these parameters.
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "init": [StrOptions({"auto"}), "array-like", HasMethods(["fit"])],
+        "bandwidth": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "subspace": [StrOptions({"mean", "central"})],
+        "missing": [StrOptions({"raise", "drop"})],
+        "sample_dims": [str, list, tuple, None],
+        "verbose": ["verbose", StrOptions({"auto"})],
+        "random_state": ["random_state"],
+    }
+    # The most features for a fit that asks for the covariance: a p × p array leaves every chunk.
+    _max_dense_features: ClassVar[int] = 2_000
+
+    n_components: int | str
+    missing: str
+    sample_dims: SampleDims
+    random_state: int | np.random.RandomState | None
+
+    def transform(self, X: Any) -> Any:
+        """Compute the indices ``(X - mean_) @ components_.T``.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The features that the model was fitted on, in the same order.
+
+        Returns
+        -------
+        array, DataFrame or DataArray
+            The kind of container that came in, lazy if that was, with ``n_components_`` columns.
+            Under ``missing="drop"``, rows that contain NaN give NaN.
+        """
+        check_is_fitted(self)
+        return self._map_rows(
+            X,
+            partial(project, mean=self.mean_, directions=self.components_.T),
+            name="transform",
+            output_names=self.get_feature_names_out(),
+            output_dim="component",
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = True
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _fixed_dimension(self) -> int | None:
+        """`n_components`, or None if the data are to decide."""
+        return None if isinstance(self.n_components, str) else int(self.n_components)
+
+    def _survey(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any = None,
+        *,
+        keep_chunks: bool = False,
+        covariance: bool = True,
+    ) -> Survey:
+        """Check the parameters and the data, in one read. Dense methods ask for the covariance."""
+        self._validate_params()
+        # A fit that fails must not leave a mixture of two models behind.
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+
+        rows = as_rows(
+            X, y, sample_weight, groups, sample_dims=self.sample_dims, keep_chunks=keep_chunks
+        )
+        self._check_width(rows.n_features, dense=covariance)
+        found = survey(rows, missing=self.missing, covariance=covariance, seed=self._seed)
+        self._check_length(found, dense=covariance)
+
+        self.n_features_in_ = rows.n_features
+        if rows.feature_names is not None:
+            self.feature_names_in_ = rows.feature_names
+        self.n_responses_ = rows.n_responses
+        self.response_names_ = rows.response_names
+        self.y_is_1d_ = rows.y_is_1d
+        labelled = isinstance(X, LABELLED)
+        self.sample_dims_ = find_sample_dims(X, self.sample_dims, y) if labelled else ()
+        self.n_samples_ = found.n_samples
+        self.n_dropped_ = found.n_dropped
+        self.mean_ = found.mean
+        self.scale_ = feature_scale(found.variance)
+        return found
+
+    def _check_width(self, p: int, *, dense: bool) -> None:
+        if (self._fixed_dimension or 0) > p:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {p} feature(s) of X. "
+                f"Use at most {p}, or 'auto'."
+            )
+        if dense and p > self._max_dense_features:
+            raise ValueError(
+                f"{type(self).__name__} takes at most {self._max_dense_features:,} features, but "
+                f"X has {p:,}. Use {_FOR_WIDE_DATA}."
+            )
+
+    def _check_length(self, found: Survey, *, dense: bool) -> None:
+        # With fewer rows, a linear function of the unknowns fits any y exactly.
+        unknowns = np.count_nonzero(found.variance) if dense else self._fixed_dimension or 1
+        if found.n_samples < unknowns + 2:
+            dropped = f" after dropping {found.n_dropped:,}" if found.n_dropped else ""
+            raise ValueError(
+                f"Too few rows: {type(self).__name__} needs at least {unknowns + 2:,} here, but "
+                f"n_samples={found.n_samples}{dropped}. Add rows"
+                + (f", or use {_FOR_WIDE_DATA}." if dense else ".")
+            )
+
+    def _whiten(self, found: Survey) -> Whitening:
+        """Whiten the features, and tell the user which of them are redundant."""
+        assert found.covariance is not None
+        whitening = whiten(found.mean, found.covariance)
+        self.redundant_features_ = whitening.redundant
+        if len(whitening.redundant):
+            columns = name_columns(whitening.redundant, found.rows.feature_names)
+            cause = f"Column(s) {columns} of X are constant or linear in earlier columns"
+            if (self._fixed_dimension or 0) > len(whitening.kept):
+                raise ValueError(
+                    f"{cause}, which leaves too few for n_components={self.n_components}. "
+                    f"Use at most {len(whitening.kept)}, or 'auto'."
+                )
+            warnings.warn(
+                f"{cause}. They get zero loadings, and redundant_features_ has their positions.",
+                RedundantFeatureWarning,
+                stacklevel=3,
+            )
+        return whitening
+
+    def _set_components(self, components: ArrayLike) -> np.ndarray:
+        """Keep d × p components, and return the signs that their rows were multiplied by.
+
+        The largest loading of each, in standard deviations, is made positive. With d = 0 this
+        gives the `NoSignalWarning`.
+        """
+        components = np.asarray(components, dtype=float)
+        largest = np.abs(components * self.scale_).argmax(axis=1)
+        signs = np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
+        self.components_ = components * signs[:, None] + 0.0  # adding zero turns -0.0 into 0.0
+        self.n_components_ = len(components)
+        if self.n_components_ == 0:
+            warnings.warn(
+                f"{type(self).__name__} found no direction of X that predicts y, so n_components_ "
+                "is 0. See dimension_evidence_, or set n_components to get directions regardless.",
+                NoSignalWarning,
+                stacklevel=3,
+            )
+        return signs
+
+    def _map_rows(
+        self,
+        X: Any,
+        func: Callable[[np.ndarray], np.ndarray],
+        *,
+        name: str,
+        output_names: np.ndarray | None,
+        output_dim: str,
+    ) -> Any:
+        """Check X against the fit and apply `func` to its rows, keeping its container."""
+        sample_dims = self.sample_dims
+        if isinstance(X, xr.DataArray) and len(set(X.dims) - set(self.sample_dims_)) == 1:
+            sample_dims = tuple(dim for dim in X.dims if dim in self.sample_dims_)
+        return map_rows(
+            X,
+            func,
+            name=name,
+            output_names=output_names,
+            output_dim=output_dim,
+            expected_names=getattr(self, "feature_names_in_", None),
+            n_features=self.n_features_in_,
+            owner=type(self).__name__,
+            sample_dims=sample_dims,
+            allow_nan=self.missing == "drop",
+        )
