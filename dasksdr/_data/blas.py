@@ -1,15 +1,21 @@
-"""Keep BLAS on one thread while tasks run, as its threads would fight with Dask's."""
+"""Keep BLAS on one thread while tasks run, as its threads would fight with Dask's.
+
+MKL has a limit for each thread. OpenBLAS has one for the process, and threadpoolctl lets only the
+thread that set it lift it again. Tasks overlap and end in any order, so none of their threads can
+be that one: a thread of its own holds the limit from the first task in to the last task out.
+"""
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401 (the controller only knows libraries loaded before it)
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_limit = ExitStack()
+_held = ExitStack()
 _running = 0
 
 
@@ -18,18 +24,34 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def limit_from_this_thread() -> AbstractContextManager[object]:
+    """Enough, and much cheaper, for work that no other thread takes part in."""
+    return _controller().limit(limits=1)
+
+
+@contextmanager
+def _limit_from_own_thread() -> Iterator[None]:
+    limit = ExitStack()
+    with ThreadPoolExecutor(1, thread_name_prefix="dasksdr-blas") as owner:
+        try:
+            owner.submit(lambda: limit.enter_context(limit_from_this_thread())).result()
+            yield
+        finally:
+            owner.submit(limit.close)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit holds for the whole process, so the first task in sets it and the last lifts it."""
     global _running
     with _lock:
-        if _running == 0:
-            _limit.enter_context(_controller().limit(limits=1))
+        if _running == 0 and any(library["num_threads"] > 1 for library in _controller().info()):
+            _held.enter_context(_limit_from_own_thread())
         _running += 1
     try:
-        yield
+        with limit_from_this_thread():
+            yield
     finally:
         with _lock:
             _running -= 1
             if _running == 0:
-                _limit.close()
+                _held.close()

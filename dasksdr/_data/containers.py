@@ -52,6 +52,7 @@ def as_rows(
         y_is_1d=responses.is_1d,
         lazy=features.lazy,
         block_sizes=tuple(math.prod(grid.box_shape(box)) for box in grid.boxes(tiling.chunks)),
+        single_precision=features.single_precision,
         tiling=tiling,
     )
 
@@ -64,7 +65,7 @@ def _describe(arguments: dict[str, Any], sample_dims: SampleDims) -> list[Table]
         return [
             labelled_table(data, role, sizes)
             if role in labelled
-            else _on_grid(data, role, tuple(sizes.values()))
+            else plain_table(data, role, sample_ndim=len(sizes))
             for role, data in arguments.items()
         ]
     # Beside a plain X, the rows of an xarray object lie along its first dimension.
@@ -74,11 +75,6 @@ def _describe(arguments: dict[str, Any], sample_dims: SampleDims) -> list[Table]
         else plain_table(data, role)
         for role, data in arguments.items()
     ]
-
-
-def _on_grid(data: Any, role: str, shape: tuple[int, ...]) -> Table:
-    """An unlabelled argument beside an xarray X must have the shape of X's samples."""
-    return plain_table(data, role, sample_ndim=len(shape))
 
 
 def _load(table: Table) -> Table:

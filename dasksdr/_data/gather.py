@@ -1,7 +1,7 @@
 """What a task does to put one box of a table together from pieces of chunks."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ class Place(NamedTuple):
 
 
 class Gathered(NamedTuple):
+    role: str
     values: np.ndarray  # (rows, columns)
     indexes: list[pd.Index]  # of the pieces that came from pandas
 
@@ -29,7 +30,7 @@ class Gathered(NamedTuple):
 def cut(chunk: Any, box: Box) -> Any:
     if isinstance(chunk, pd.DataFrame | pd.Series):
         return chunk.iloc[box[0]]
-    return chunk[box] if box else chunk
+    return chunk[box] if box else chunk  # a variable with no dimensions has no box
 
 
 class Layout:
@@ -62,7 +63,7 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
         values = np.empty(shape, dtype)
         for place, piece in zip(layout.places, pieces, strict=True):
             values[place.target] = piece
-    return Gathered(values.reshape(math.prod(shape[:-1]), shape[-1]), indexes)
+    return Gathered(role, values.reshape(math.prod(shape[:-1]), shape[-1]), indexes)
 
 
 def _orient(values: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:
@@ -70,9 +71,9 @@ def _orient(values: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:
     return values[tuple(None if axis is None else slice(None) for axis in axes)]
 
 
-def check_indexes(gathered: dict[str, Gathered]) -> None:
+def check_indexes(gathered: Sequence[Gathered]) -> None:
     """Rows are paired by position, so pandas indexes that differ mean that the pairs are wrong."""
-    found = [(role, item.indexes) for role, item in gathered.items() if item.indexes]
+    found = [(item.role, item.indexes) for item in gathered if item.indexes]
     if len(found) < 2:
         return
     (first, expected), *others = [(r, i[0].append(i[1:]) if i[1:] else i[0]) for r, i in found]

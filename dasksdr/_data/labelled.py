@@ -8,7 +8,7 @@ import xarray as xr
 
 from .stored import guard_stores
 from .table import LABELLED, Part, Table, text_names
-from .values import check_dtypes
+from .values import check_dtypes, fit_float32
 
 Labelled = xr.DataArray | xr.Dataset
 Dims = tuple[Hashable, ...]
@@ -74,7 +74,8 @@ def labelled_table(data: Labelled, role: str, sizes: dict[Hashable, int]) -> Tab
         if not data.data_vars:
             raise ValueError(f"{role} is a Dataset with no variables.")
         parts = tuple(_part(variable, role, (*dims, None)) for variable in data.data_vars.values())
-        return Table(role, parts, shape, text_names(data.data_vars))
+        single = fit_float32(data.dtypes.items())
+        return Table(role, parts, shape, text_names(data.data_vars), single_precision=single)
 
     if len(others) > 1 or (role == "X" and not others):
         raise ValueError(
@@ -87,12 +88,13 @@ def labelled_table(data: Labelled, role: str, sizes: dict[Hashable, int]) -> Tab
             role, (_part(data, role, (*dims, None)),), shape, text_names([data.name]), True
         )
     names = text_names(data.indexes.get(others[0], ()))
-    return Table(role, (_part(data, role, (*dims, others[0])),), shape, names)
+    part = _part(data, role, (*dims, others[0]))
+    return Table(role, (part,), shape, names, single_precision=fit_float32([(None, data.dtype)]))
 
 
 def _part(variable: xr.DataArray, role: str, dims: Dims) -> Part:
     if role != "groups":
-        check_dtypes(role, {variable.name: variable.dtype})
+        check_dtypes(role, [(variable.name, variable.dtype)])
     data = guard_stores(variable.data) if isinstance(variable.data, da.Array) else variable.values
     axes = tuple(variable.dims.index(dim) if dim in variable.dims else None for dim in dims)
     return Part(data, axes, variable.sizes.get(dims[-1], 1), variable.name)

@@ -59,8 +59,6 @@ def map_rows(
         return _map_unknown_chunks(table.parts[0].data, mapper)
 
     values = _map_blocks(table, mapper)
-    if not table.lazy:
-        values = values if isinstance(values, np.ndarray) else values.compute(scheduler="threads")
     if isinstance(X, pd.DataFrame):
         return mapper.frame(values, X.index)
     if not isinstance(X, LABELLED):
@@ -163,17 +161,18 @@ def _map_unknown_chunks(X: da.Array, mapper: _Mapper) -> da.Array:
     )
 
 
-def _map_blocks(table: Table, mapper: _Mapper) -> np.ndarray | da.Array:
-    """A Dask array of the outputs, or the outputs themselves for one block in memory."""
+def _map_blocks(table: Table, mapper: _Mapper) -> Any:
+    """The outputs on the grid of samples: a Dask array if the table is lazy, else NumPy's."""
     tiling = tile([table])
     if not table.lazy and len(tiling.loads) == 1:
-        return _map_box(mapper, tiling.loads[0]["X"]({}), table.shape)
+        return _map_box(mapper, tiling.loads[0][0]({}), table.shape)
 
     parameters = _once(mapper)
     graph = {**tiling.graph, **parameters.dask}
     name = f"{mapper.name}-{uuid4().hex}"
     chunks = (*tiling.chunks, *((width,) for width in mapper.tail))
     keys = product([name], *(range(len(sizes)) for sizes in chunks))
-    for key, box, load in zip(keys, grid.boxes(tiling.chunks), tiling.loads, strict=True):
-        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load["X"], grid.box_shape(box))
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks)))
+    for key, box, (load,) in zip(keys, grid.boxes(tiling.chunks), tiling.loads, strict=True):
+        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load, grid.box_shape(box))
+    outputs = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks)))
+    return outputs if table.lazy else outputs.compute(scheduler="threads", optimize_graph=False)

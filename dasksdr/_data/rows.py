@@ -1,22 +1,21 @@
 """Aligned blocks of rows, and one read of them as a map and a tree reduction."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from .blas import single_threaded_blas
+from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
 from .gather import Gathered, check_indexes
-from .tiling import Graph, Tiling, compute
+from .tiling import Tiling
+from .tree import reduce_tree
 from .values import MISSING_GROUP
 
 T = TypeVar("T")
-
-SPLIT_EVERY = 8  # fixed, as sums repeat bit for bit only with the same tree
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class Rows:
     y_is_1d: bool
     lazy: bool
     block_sizes: tuple[int, ...]  # before any rows are dropped
-    tiling: Tiling
+    single_precision: bool  # whether float32 holds every feature exactly
+    tiling: Tiling = field(repr=False)
     steps: tuple[Callable[[Block], Block], ...] = ()
 
     @property
@@ -58,7 +58,8 @@ class Rows:
         """
         job = _Job(self.steps, func)
         if not self.lazy and len(self.block_sizes) == 1:
-            return job(self._block_task(0)({}))
+            with limit_from_this_thread():
+                return job(self.block_task(0)({}))
 
         token = uuid4().hex
         parameters = f"{name}-parameters-{token}"
@@ -66,29 +67,13 @@ class Rows:
         keys = []
         for chunk in range(len(self.block_sizes)):
             key = (f"{name}-{token}", chunk)
-            graph[key] = Task(key, _Job.__call__, TaskRef(parameters), self._block_task(chunk))
+            graph[key] = Task(key, _Job.as_task, TaskRef(parameters), self.block_task(chunk))
             keys.append(key)
-        return self.combine(graph, keys, combine, name=name)
+        return reduce_tree(graph, keys, combine, name=name, local=not self.lazy)
 
-    def combine(
-        self, graph: Graph, keys: list[Any], combine: Callable[[list[T]], T], *, name: str
-    ) -> T:
-        """Compute the tree over `keys`: in this process, if the data are in its memory."""
-        token = uuid4().hex
-        combiner = f"{name}-combiner-{token}"
-        if len(keys) > 1:
-            graph[combiner] = DataNode(combiner, combine)
-        level = 0
-        while len(keys) > 1:
-            groups = [keys[i : i + SPLIT_EVERY] for i in range(0, len(keys), SPLIT_EVERY)]
-            keys = [(f"{name}-combine-{token}", level, i) for i in range(len(groups))]
-            for key, group in zip(keys, groups, strict=True):
-                graph[key] = Task(key, _combine, TaskRef(combiner), *map(TaskRef, group))
-            level += 1
-        return compute(graph, keys[0], scheduler=None if self.lazy else "threads")
-
-    def _block_task(self, chunk: int) -> Task:
-        return Task(None, _make_block, chunk, **self.tiling.loads[chunk])
+    def block_task(self, chunk: int, key: Any = None) -> Task:
+        """A task that gives one Block, before any steps, from the keys of `tiling.graph`."""
+        return Task(key, _make_block, chunk, *self.tiling.loads[chunk])
 
 
 @dataclass(frozen=True)
@@ -97,19 +82,18 @@ class _Job(Generic[T]):
     func: Callable[[Block], T]
 
     def __call__(self, block: Block) -> T:
+        for step in self.steps:
+            block = step(block)
+        return self.func(block)
+
+    def as_task(self, block: Block) -> T:
         with single_threaded_blas():
-            for step in self.steps:
-                block = step(block)
-            return self.func(block)
+            return self(block)
 
 
-def _combine(combine: Callable[[list[T]], T], *results: T) -> T:
-    with single_threaded_blas():
-        return combine(list(results))
-
-
-def _make_block(chunk: int, **gathered: Gathered) -> Block:
-    check_indexes(gathered)
+def _make_block(chunk: int, *loaded: Gathered) -> Block:
+    gathered = {item.role: item for item in loaded}
+    check_indexes(loaded)
     weight, groups = (
         gathered[role].values[:, 0] if role in gathered else None
         for role in ("sample_weight", "groups")

@@ -1,9 +1,10 @@
-"""Read arrays on disk safely.
+"""Arrays on disk, of which a task can read any box by itself.
 
 Zarr reads a chunk that it cannot find as the fill value, so a worker that cannot see a store would
 fit on zeros. Other writers leave out chunks on purpose, so only the metadata can tell.
 """
 
+from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
@@ -11,42 +12,47 @@ import dask.array as da
 import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph
+from xarray.backends import BackendArray
+from xarray.backends.zarr import ZarrArrayWrapper
 from zarr.storage import LocalStore
 
-from .grid import Box, regular
+from .grid import Box, Chunks, regular
+
+_SOURCE = "original-"  # da.from_array keeps its source under the array's name with this prefix
 
 
 class Stored:
-    """An array on disk, of which any box can be read without Dask."""
+    """An array on disk, and the shape that is decoded as a whole when any of it is read."""
 
-    def __init__(self, array: zarr.Array) -> None:
-        self.array = array
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+    def __init__(self, values: Any, unit: tuple[int, ...]) -> None:
+        self.values, self.unit = values, unit
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, len(values.shape)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        raise NotImplementedError
+        return np.asarray(self.values[box])
 
-    def to_dask(self, chunks: tuple[tuple[int, ...], ...] | None = None) -> da.Array:
+    def to_dask(self, chunks: Chunks | None = None) -> da.Array:
         if chunks is None:
-            sizes = zip(self.shape, self.array.chunks, strict=True)
+            sizes = zip(self.shape, self.unit, strict=True)
             chunks = tuple(regular(length, size) or (0,) for length, size in sizes)
-        # A fresh name, since the same path may hold other data by now.
         meta = np.empty((0,) * self.ndim, self.dtype)
+        # A fresh name, since the same path may hold other data by now.
         return da.from_array(self, chunks, name=f"read-{uuid4().hex}", meta=meta)
 
 
-class _Foreign(Stored):
+class _Zarr(Stored):
     """Anyone's Zarr array, read directly or through xarray's decoding."""
 
     def __init__(self, array: zarr.Array, decoded: Any = None) -> None:
         if decoded is None and isinstance(array.store, LocalStore):
             # Workers may have another working directory.
             store = LocalStore(array.store.root.absolute(), read_only=True)
-            array = _reopen(array, store)
-        super().__init__(array)
-        self.values = array if decoded is None else decoded
-        self.shape, self.dtype = self.values.shape, self.values.dtype
-        self.ndim = len(self.shape)
+            array = _reopen(array, store).with_config(array.config)
+        values = array if decoded is None else decoded
+        # xarray may have selected or transposed before it made the Dask array.
+        same_axes = values.shape == array.shape
+        super().__init__(values, array.chunks if same_axes else (1,) * len(values.shape))
+        self.array = array
         self.seen = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,17 +62,20 @@ class _Foreign(Stored):
         if not self.seen:
             _reopen(self.array, self.array.store)
             self.seen = True
-        return np.asarray(self.values[box])
+        return super().__getitem__(box)
 
 
 def _reopen(array: zarr.Array, store: Any) -> zarr.Array:
-    try:
+    found = None
+    with suppress(FileNotFoundError):  # not chained: Zarr's error does not survive pickling
         found = zarr.open_array(
             store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format
         )
-    except FileNotFoundError as error:
-        raise unseen_store(array.store_path) from error
-    return found.with_config(array.config)
+    if found is None:
+        raise unseen_store(array.store_path)
+    if (found.shape, found.chunks, found.dtype) != (array.shape, array.chunks, array.dtype):
+        raise changed_store(array.store_path)
+    return found
 
 
 def unseen_store(path: object) -> FileNotFoundError:
@@ -76,18 +85,21 @@ def unseen_store(path: object) -> FileNotFoundError:
     )
 
 
+def changed_store(path: object) -> OSError:
+    return OSError(f"The Zarr store {path} has changed since it was opened. Open it again.")
+
+
 def from_zarr(array: zarr.Array) -> da.Array:
-    return _Foreign(array).to_dask()
+    return _Zarr(array).to_dask()
 
 
 def guard_stores(array: da.Array) -> da.Array:
-    """The same array, with every Zarr array that its graph holds checked before it is read."""
+    """The same array, with each Zarr array or xarray file that its graph reads as a Stored."""
     graph = array.dask
     guarded = {
         name: {name: stored}
         for name, layer in graph.layers.items()
-        # da.from_array keeps its source alone in a layer of the same name.
-        if layer.is_materialized() and name in layer and (stored := _guard(layer[name]))
+        if str(name).startswith(_SOURCE) and (stored := _as_stored(layer.get(name)))
     }
     if not guarded:
         return array
@@ -95,21 +107,23 @@ def guard_stores(array: da.Array) -> da.Array:
     return da.Array(graph, array.name, array.chunks, meta=array)
 
 
-def _guard(source: Any) -> Stored | None:
+def _as_stored(source: Any) -> Stored | None:
     if isinstance(source, zarr.Array):
-        return _Foreign(source)
-    inner = source
-    while not isinstance(inner, Stored) and hasattr(inner, "array"):  # xarray's lazy wrappers
-        inner = inner.array
-    if hasattr(inner, "get_array") and isinstance(inner.get_array(), zarr.Array):
-        return _Foreign(inner.get_array(), decoded=source)
-    return None
+        return _Zarr(source)
+    backend = source
+    while not isinstance(backend, BackendArray) and hasattr(backend, "array"):
+        backend = backend.array  # through xarray's lazy indexing and decoding
+    if not isinstance(backend, BackendArray) or isinstance(source, Stored):
+        return None
+    if isinstance(backend, ZarrArrayWrapper):
+        return _Zarr(backend.get_array(), decoded=source)
+    return Stored(source, (1,) * len(source.shape))  # NetCDF reads any box at little extra cost
 
 
 def stored_source(array: Any) -> Stored | None:
     """The array on disk, if the Dask array does nothing but read it."""
-    if not isinstance(array, da.Array) or len(array.dask.layers) != 2:
+    if not isinstance(array, da.Array):
         return None
-    name = f"original-{array.name}"
+    name = _SOURCE + array.name
     source = array.dask.layers.get(name, {}).get(name)
     return source if isinstance(source, Stored) else None

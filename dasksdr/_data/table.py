@@ -12,17 +12,16 @@ import pandas as pd
 import xarray as xr
 import zarr
 from scipy import sparse
-from sklearn.utils import check_array
 
 from .stored import from_zarr, guard_stores
-from .values import as_numbers, check_dtypes
+from .values import as_numbers, check_dtypes, fit_float32
 
 FRAMES = (pd.DataFrame, dd.DataFrame)
 SERIES = (pd.Series, dd.Series)
 LABELLED = (xr.DataArray, xr.Dataset)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """Some adjacent columns, in the user's own array or frame."""
 
@@ -46,6 +45,7 @@ class Table:
     shape: tuple[Any, ...]  # of the samples; NaN stands for a length that takes a read to learn
     names: np.ndarray | None = None
     is_1d: bool = False
+    single_precision: bool = False
 
     @property
     def width(self) -> int:
@@ -72,15 +72,14 @@ def text_names(labels: Iterable[Any]) -> np.ndarray | None:
 
 def plain_table(data: Any, role: str, sample_ndim: int = 1) -> Table:
     """Describe anything but xarray: the samples come first, then at most one axis of columns."""
-    names, dtypes = None, {}
     if isinstance(data, FRAMES):
-        names, dtypes = text_names(data.columns), dict(zip(data.columns, data.dtypes, strict=True))
+        names, dtypes = text_names(data.columns), list(data.dtypes.items())
     elif isinstance(data, SERIES):
-        names, dtypes = text_names([data.name]), {data.name: data.dtype}
+        names, dtypes = text_names([data.name]), [(data.name, data.dtype)]
     else:
         names = text_names(getattr(data, "columns", ()))  # Polars and the like
         data = _as_array(data, role)
-        dtypes = {None: data.dtype}
+        dtypes = [(None, data.dtype)]
     if role != "groups":
         check_dtypes(role, dtypes)
 
@@ -96,7 +95,8 @@ def plain_table(data: Any, role: str, sample_ndim: int = 1) -> Table:
         raise ValueError(f"The width of {role} is unknown. Call its compute_chunk_sizes() first.")
     if is_1d:
         return Table(role, (Part(data, (*range(len(shape)), None), 1),), shape, names, True)
-    return Table(role, (Part(data, tuple(range(len(shape))), shape[-1]),), shape[:-1], names)
+    part = Part(data, tuple(range(len(shape))), shape[-1])
+    return Table(role, (part,), shape[:-1], names, single_precision=fit_float32(dtypes))
 
 
 def _as_array(data: Any, role: str) -> Any:
@@ -114,16 +114,18 @@ def _as_array(data: Any, role: str) -> Any:
 
 
 def _refuse_shape(shape: tuple[Any, ...]) -> None:
-    """Raise scikit-learn's own error for an X of this shape, without touching the data."""
+    """In scikit-learn's words; its check_array would load lazy data and drop masks."""
     if len(shape) > 2:
         raise ValueError(
             f"Found array with dim {len(shape)}, while X must have 2. Reshape it to (samples, "
             "features), or wrap it in an xarray.DataArray and pass sample_dims."
         )
-    known = [1 if np.isnan(length) else length for length in shape]
-    if len(shape) == 1:
+    if len(shape) < 2:
         raise ValueError(
-            "Expected 2D array, got 1D array instead. Reshape your data with X.reshape(-1, 1) or "
-            "X.to_frame() if it has a single feature, or X.reshape(1, -1) if it is a single sample."
+            f"Expected 2D array, got {len(shape)}D array instead. Reshape your data with "
+            "X.reshape(-1, 1) or X.to_frame() if it has a single feature, or X.reshape(1, -1) if "
+            "it is a single sample."
         )
-    check_array(np.empty(known), ensure_all_finite=False)
+    raise ValueError(
+        f"Found array with 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+    )

@@ -1,10 +1,13 @@
 """Turn values in memory into numbers, or into codes for group labels."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+Dtypes = Iterable[tuple[Any, Any]]  # (column name, dtype); the name is None for a whole array
 
 MISSING_GROUP = np.uint64(0)  # the code of None, NaN, NaT and NA; all other codes are odd
 
@@ -12,18 +15,20 @@ MISSING_GROUP = np.uint64(0)  # the code of None, NaN, NaT and NA; all other cod
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
-def check_dtypes(role: str, dtypes: dict[Any, Any]) -> None:
-    """Refuse columns, given by name or as None for a whole array, that cannot hold numbers."""
-    refused = {name: dtype for name, dtype in dtypes.items() if not _may_be_numeric(dtype)}
+def check_dtypes(role: str, dtypes: Dtypes) -> None:
+    """Refuse columns that cannot hold numbers."""
+    refused = {name: dtype for name, dtype in dtypes if not _may_be_numeric(dtype)}
     if refused:
         raise _not_numeric(role, refused)
 
 
+def fit_float32(dtypes: Dtypes) -> bool:
+    return all(isinstance(d, np.dtype) and np.can_cast(d, np.float32) for _, d in dtypes)
+
+
 def _may_be_numeric(dtype: Any) -> bool:
-    if isinstance(dtype, pd.CategoricalDtype):  # as for the partition columns of Parquet files
-        return _may_be_numeric(dtype.categories.dtype)
-    # Python objects are judged when they are read.
-    return dtype.kind in "biuf" or pd.api.types.is_object_dtype(dtype) or "decimal" in str(dtype)
+    # Objects and categories, such as Parquet's partition columns, are judged when they are read.
+    return dtype.kind in "biuf" or str(dtype).startswith(("object", "category", "decimal"))
 
 
 def _not_numeric(role: str, kinds: dict[Any, Any]) -> ValueError:
@@ -46,16 +51,16 @@ def as_numbers(values: Any, role: str, name: Any = None) -> np.ndarray:
             return values.to_numpy()
         return np.array([as_numbers(column, role) for _, column in values.items()]).T
     if isinstance(values, pd.Series):
-        check_dtypes(role, {values.name: values.dtype})
+        check_dtypes(role, [(values.name, values.dtype)])
         if values.dtype.kind in "biuf":
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
         return as_numbers(values.to_numpy(), role, values.name)
     if sparse.issparse(values):
         return values.toarray(order="C")
-    if np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, as_numbers(values.data, role, name))
     values = np.asarray(values)
-    check_dtypes(role, {name: values.dtype})
+    check_dtypes(role, [(name, values.dtype)])
     if values.dtype != object:
         return values
     values = np.where(pd.isna(values), np.nan, values)
@@ -70,22 +75,19 @@ def as_numbers(values: Any, role: str, name: Any = None) -> np.ndarray:
 
 def as_codes(labels: Any) -> np.ndarray:
     """A uint64 for each label that depends on nothing else, so that all chunks agree on it."""
-    if np.ma.isMaskedArray(labels):
+    if isinstance(labels, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(labels), MISSING_GROUP, as_codes(labels.data))
     shape = labels.shape
     if isinstance(labels, pd.DataFrame):
         labels = labels.iloc[:, 0]
     elif not isinstance(labels, pd.Series):
         labels = np.ravel(labels)
-        labels = labels.astype(labels.dtype.newbyteorder("=")) if _swapped(labels) else labels
+        if not labels.dtype.isnative:
+            labels = labels.astype(labels.dtype.newbyteorder("="))
     positions, distinct = pd.factorize(labels)
     # Missing labels have position -1.
     codes = np.append(_hash(np.asarray(distinct)) | np.uint64(1), MISSING_GROUP)
     return codes[positions].reshape(shape)
-
-
-def _swapped(array: np.ndarray) -> bool:
-    return not array.dtype.isnative
 
 
 def _hash(labels: np.ndarray) -> np.ndarray:
