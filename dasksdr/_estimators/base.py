@@ -159,21 +159,27 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Whiten the features, and tell the user which of them are redundant."""
         assert found.covariance is not None
         whitening = whiten(found.mean, found.covariance)
-        self.redundant_features_ = whitening.redundant
-        if len(whitening.redundant):
-            columns = name_columns(whitening.redundant, found.rows.feature_names)
-            cause = f"Column(s) {columns} of X are constant or linear in earlier columns"
-            if (self._fixed_dimension or 0) > len(whitening.kept):
-                raise ValueError(
-                    f"{cause}, which leaves too few for n_components={self.n_components}. "
-                    f"Use at most {len(whitening.kept)}, or 'auto'."
-                )
-            warnings.warn(
-                f"{cause}. They get zero loadings, and redundant_features_ has their positions.",
-                RedundantFeatureWarning,
-                stacklevel=3,
-            )
+        self._set_redundant(whitening.redundant, stacklevel=4)
         return whitening
+
+    def _set_redundant(self, positions: np.ndarray, stacklevel: int = 3) -> None:
+        """Keep and report the positions of the features that add nothing to earlier ones."""
+        self.redundant_features_ = positions
+        if len(positions) == 0:
+            return
+        columns = name_columns(positions, getattr(self, "feature_names_in_", None))
+        cause = f"Column(s) {columns} of X are constant or linear in earlier columns"
+        n_kept = self.n_features_in_ - len(positions)
+        if (self._fixed_dimension or 0) > n_kept:
+            raise ValueError(
+                f"{cause}, which leaves too few for n_components={self.n_components}. "
+                f"Use at most {n_kept}, or 'auto'."
+            )
+        warnings.warn(
+            f"{cause}. They get zero loadings, and redundant_features_ has their positions.",
+            RedundantFeatureWarning,
+            stacklevel=stacklevel,
+        )
 
     def _set_components(self, components: ArrayLike) -> np.ndarray:
         """Keep d × p components, and return the signs that their rows were multiplied by.

@@ -1,0 +1,257 @@
+"""The classical estimators that need only moments: SIR, SAVE and PHD."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from .._data.labelled import SampleDims
+from .._fitting.moment_kernels import MomentMethod, fit_spectrum
+from .._fitting.moment_tests import choose_dimension
+from .base import BaseSDR
+
+
+class BaseMomentSDR(BaseSDR):
+    """A fit that is one eigendecomposition."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseSDR._parameter_constraints,
+        "n_slices": [Interval(Integral, 2, None, closed="left")],
+    }
+
+    def _method(self) -> MomentMethod:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the directions, in at most two reads of the data.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The features.
+        y : array, Series, DataFrame or DataArray
+            One response, or several as columns.
+        sample_weight : array, optional
+            A weight of zero or more for each row. Only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        found = self._survey(X, y, sample_weight)
+        method = self._method()
+        spectrum = fit_spectrum(found, self._whiten(found).matrix, method)
+        d = self._fixed_dimension
+        if d is None:
+            known = spectrum if found.pilot_is_everything else None
+            d, self.dimension_evidence_ = choose_dimension(found.pilot, method, known)
+        elif d > spectrum.max_rank:
+            raise ValueError(
+                f"n_components={d} is too many: the slices of this y give {type(self).__name__} "
+                f"at most {spectrum.max_rank} direction(s). Raise n_slices if y has more distinct "
+                "values, or use SAVE or SemiparametricSDR."
+            )
+        self.eigenvalues_ = spectrum.eigenvalues
+        self._set_components(spectrum.directions[:, :d].T)
+        return self
+
+
+class SIR(BaseMomentSDR):
+    """Sliced inverse regression (Li, 1991).
+
+    Finds the directions in which the mean of x varies across slices of y. It misses directions in
+    which y is symmetric, finds at most one fewer than there are slices, and assumes that the
+    features are linear in each other, as normal ones are. It takes up to 2,000 features.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
+        1% level on the pilot sample finds that the method sees more.
+    n_slices : int, default=10
+        The most slices for each response. They hold about equal weight, and equal values of y
+        always share one.
+    missing : {"raise", "drop"}, default="raise"
+        What to do with rows that hold NaN.
+    sample_dims : str or sequence of str, optional
+        For xarray input, the dimensions that index rows. By default, those of y.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        The directions in the units of X. Their indices are uncorrelated and have unit variance.
+    n_components_ : int
+        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
+    eigenvalues_ : ndarray
+        For every direction, kept or not, the share of its variance that lies between slices.
+    dimension_evidence_ : DataFrame
+        Only with "auto". For each number of directions tried, the test that it is no better than
+        one fewer.
+    mean_, scale_ : ndarray of shape (n_features_in_,)
+        The means and standard deviations of the features.
+    redundant_features_ : ndarray
+        The positions of features that are constant or linear in earlier ones.
+    n_samples_, n_dropped_ : int
+        The rows used, and those left out for holding NaN.
+
+    Examples
+    --------
+    >>> from dasksdr import SIR, datasets, metrics
+    >>> X, y, basis = datasets.make_example1(5_000)
+    >>> sir = SIR().fit(X, y)
+    >>> sir.n_components_, metrics.subspace_distance(sir, basis) < 0.1
+    (1, True)
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        n_slices: int = 10,
+        missing: str = "raise",
+        sample_dims: SampleDims = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_slices = n_slices
+        self.missing = missing
+        self.sample_dims = sample_dims
+        self.random_state = random_state
+
+    def _method(self) -> MomentMethod:
+        return MomentMethod(self.n_slices, second_order=False)
+
+
+class SAVE(BaseMomentSDR):
+    """Sliced average variance estimation (Cook and Weisberg, 1991).
+
+    Finds the directions in which the covariance of x varies across slices of y. It sees the
+    symmetric links that `SIR` misses, but needs more rows and features closer to normal. It takes
+    up to 500 features.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
+        1% level on the pilot sample finds that the method sees more.
+    n_slices : int, default=5
+        The most slices for each response. They hold about equal weight, and equal values of y
+        always share one.
+    missing : {"raise", "drop"}, default="raise"
+        What to do with rows that hold NaN.
+    sample_dims : str or sequence of str, optional
+        For xarray input, the dimensions that index rows. By default, those of y.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        The directions in the units of X. Their indices are uncorrelated and have unit variance.
+    n_components_ : int
+        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
+    eigenvalues_ : ndarray
+        For every direction, kept or not, those of the mean of (I − slice covariance)².
+    dimension_evidence_ : DataFrame
+        Only with "auto". For each number of directions tried, the test that it is no better than
+        one fewer.
+    mean_, scale_ : ndarray of shape (n_features_in_,)
+        The means and standard deviations of the features.
+    redundant_features_ : ndarray
+        The positions of features that are constant or linear in earlier ones.
+    n_samples_, n_dropped_ : int
+        The rows used, and those left out for holding NaN.
+
+    Examples
+    --------
+    >>> from dasksdr import SAVE, datasets, metrics
+    >>> X, y, basis = datasets.make_model21(5_000)
+    >>> save = SAVE().fit(X, y)
+    >>> save.n_components_, metrics.subspace_distance(save, basis) < 0.2
+    (2, True)
+    """
+
+    _max_dense_features = 500  # a p × p array for every slice leaves each chunk
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        n_slices: int = 5,
+        missing: str = "raise",
+        sample_dims: SampleDims = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_slices = n_slices
+        self.missing = missing
+        self.sample_dims = sample_dims
+        self.random_state = random_state
+
+    def _method(self) -> MomentMethod:
+        return MomentMethod(self.n_slices, second_order=True)
+
+
+class PHD(BaseMomentSDR):
+    """Principal Hessian directions (Li, 1992), from y itself rather than from residuals.
+
+    Finds the directions in which the mean of y curves, on average. It misses linear trends, and
+    assumes features close to normal. It takes up to 2,000 features.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
+        1% level on the pilot sample finds that the method sees more.
+    missing : {"raise", "drop"}, default="raise"
+        What to do with rows that hold NaN.
+    sample_dims : str or sequence of str, optional
+        For xarray input, the dimensions that index rows. By default, those of y.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice of the pilot sample, on which the dimension is chosen.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        The directions in the units of X. Their indices are uncorrelated and have unit variance.
+    n_components_ : int
+        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
+    eigenvalues_ : ndarray
+        For every direction, kept or not, the absolute curvature in standard deviations of y.
+    dimension_evidence_ : DataFrame
+        Only with "auto". For each number of directions tried, the test that it is no better than
+        one fewer.
+    mean_, scale_ : ndarray of shape (n_features_in_,)
+        The means and standard deviations of the features.
+    redundant_features_ : ndarray
+        The positions of features that are constant or linear in earlier ones.
+    n_samples_, n_dropped_ : int
+        The rows used, and those left out for holding NaN.
+
+    Examples
+    --------
+    >>> from dasksdr import PHD, datasets, metrics
+    >>> X, y, basis = datasets.make_model21(5_000)  # curved in the first direction only
+    >>> phd = PHD().fit(X, y)
+    >>> phd.n_components_, metrics.subspace_distance(phd, basis[:1]) < 0.2
+    (1, True)
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        missing: str = "raise",
+        sample_dims: SampleDims = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.missing = missing
+        self.sample_dims = sample_dims
+        self.random_state = random_state
+
+    def _method(self) -> MomentMethod:
+        return MomentMethod(n_slices=None, second_order=True)
