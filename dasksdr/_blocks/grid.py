@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksdr._blocks.jit import In1, In2, In3, Integers, Nodes, Out1, Out2, Out3, kernel
+from .jit import In1, In2, Integers, Nodes, Out1, Out2, Out3, kernel
 
 # Positions are warped into (-WARP_BOUND, WARP_BOUND) robust standard deviations. That bounds the
 # grid under heavy tails, and widens the kernel about as fast as normal data thin out.
@@ -65,7 +65,7 @@ class Extent:
         while True:
             shape = np.maximum(np.ceil((self.upper - self.lower) / step), 1).astype(np.int64) + 1
             shape[unresolved] = 1
-            if math.prod(shape.tolist()) <= max(max_nodes, 3**MAX_RESOLVED_AXES):
+            if math.prod(shape.tolist()) <= max(max_nodes, 3 ** min(len(step), MAX_RESOLVED_AXES)):
                 break
             step = step * 1.03
         # Centred, so that flipping the sign of an index changes nothing.
@@ -95,7 +95,9 @@ class Grid:
     def place(self, indices: np.ndarray) -> Placement:
         """Locate indices (d, n)."""
         corners, n = 2 ** min(len(self.shape), MAX_RESOLVED_AXES), indices.shape[1]
-        placement = Placement(np.empty((corners, n), np.uint32), np.empty((corners, n)), np.empty(n))
+        placement = Placement(
+            np.empty((corners, n), np.uint32), np.empty((corners, n)), np.empty(n)
+        )
         _place(indices, self.centre, self.scale, self.first, self.step, self.shape, *placement)
         return placement
 

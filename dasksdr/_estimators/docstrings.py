@@ -1,0 +1,62 @@
+"""The parts of the smoothing estimators' docstrings that they have in common."""
+
+import inspect
+
+_COMMON = """\
+init : "auto", array of shape (n_components, n_features), or estimator, default="auto"
+    Where to start. "auto" tries several starts on the pilot sample and keeps the best. An
+    estimator gives its ``components_``; one that is not yet fitted is fitted to the pilot.
+bandwidth : float or "auto", default="auto"
+    The kernel's standard deviation, in standard deviations of the indices. "auto" chooses it by
+    leave-one-out cross-validation. Either is widened if it would need over 40,000 grid nodes.
+max_iter : int, default=50
+    The most rounds. On data larger than the pilot sample, each is one read.
+{tol}subspace : {{"mean", "central"}}, default="mean"
+    Whether to find what drives the mean of y, or its whole distribution.
+missing : {{"raise", "drop"}}, default="raise"
+    What to do about rows that contain NaN.
+sample_dims : str or sequence of str, optional
+    For xarray input, the dimensions that index rows. By default, those of y.
+verbose : bool or "auto", default="auto"
+    Whether to show progress. "auto" shows it once a fit has taken five seconds.
+random_state : int, RandomState or None, default=0
+    Seeds the choice of the pilot sample and its subsamples."""
+
+_TOL = """\
+tol : float, default=0.1
+    Stop when the basis has less than this many standard errors left to move.
+"""
+
+_ATTRIBUTES = """\
+components_ : ndarray of shape (n_components_, n_features)
+    Directions in the units of X. Their indices are uncorrelated and have unit variance.
+importance_ : ndarray of shape (n_components_,)
+    Each index's share of the link's mean squared slope, which orders the components.
+n_components_ : int
+    The number of indices: 0 if "auto" found nothing that predicts y.
+dimension_evidence_ : DataFrame or None
+    If the number was chosen, a row for each one tried: its leave-one-out ``r2``, the ``gain`` in
+    R² over one fewer after allowing for optimism, and the gain's ``stderr`` and ``p_value``.
+bandwidth_ : float
+    The bandwidth of the last round, as a geometric mean over the indices.
+converged_ : bool
+    Whether the tolerance was met within ``max_iter`` rounds.
+n_iter_, n_reads_ : int
+    The final rounds taken, and the reads of the data that the whole fit made.
+history_ : DataFrame
+    A row for each round: its ``stage``, ``n_rows`` and ``loss``, whether it was ``accepted``, and
+    the next ``step`` in standard errors and as a ``distance`` between projections.
+n_samples_, n_dropped_ : int
+    The rows used, and those left out for containing NaN.
+mean_, scale_ : ndarray of shape (n_features,)
+    The features' means and standard deviations.
+redundant_features_ : ndarray
+    The positions of features that are constant or linear in earlier ones.
+feature_names_in_ : ndarray of shape (n_features,)
+    The features' names, if they had any."""
+
+
+def with_common_parts(docstring: str) -> str:
+    docstring = inspect.cleandoc(docstring)
+    common = _COMMON.format(tol="" if "\ntol :" in docstring else _TOL)
+    return docstring.replace("{common}", common).replace("{attributes}", _ATTRIBUTES)

@@ -1,0 +1,193 @@
+"""What the estimators that smooth a link share: the fit, its attributes, and prediction."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from .._blocks.prediction import Predictor
+from .._blocks.sample import Projection
+from .._data.blas import single_threaded_blas
+from .._data.containers import as_rows
+from .._data.features import check_features
+from .._fitting.bandwidth import gmean
+from .._fitting.descent import Record, Stopping
+from .._fitting.plan import Fit, final_rounds, find_start, tune_on_pilot
+from .._fitting.preparation import prepare
+from .._fitting.reading import Reader
+from .._fitting.scoring import r_squared
+from .._fitting.settings import Settings
+from .._fitting.survey import Survey
+from .._solvers.lasso import identity_on, pivot_anchors
+from .base import BaseSDR
+from .docstrings import with_common_parts
+from .progress import progress
+
+
+class SmoothingSDR(RegressorMixin, BaseSDR):
+    """Subclasses choose the terms and the step in `_settings`."""
+
+    # Every round sends (p·d)² numbers from each chunk, and costs as much for each row.
+    _max_dense_features: ClassVar[int] = 500
+    _dense: ClassVar[bool] = True
+
+    init: Any
+    bandwidth: float | str
+    subspace: str
+    max_iter: int
+    tol: Any
+    verbose: bool | str
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__doc__ = with_common_parts(cls.__doc__ or "")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Estimate the subspace and the link.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The features.
+        y : array, Series, DataFrame or DataArray, in memory or lazy
+            One response or several.
+        sample_weight : like y, optional
+            Sampling weights, of which only the ratios matter.
+        """
+        return self._fit(X, y, sample_weight, None)
+
+    def predict(self, X: Any) -> Any:
+        """Estimate E[y | x] by the fitted link, which is constant beyond the training range.
+
+        The result is the kind of container that came in, and lazy if that was.
+        """
+        check_is_fitted(self)
+        names = self.response_names_
+        if names is None:
+            names = np.array([f"y{i}" for i in range(self.n_responses_)], dtype=object)
+        return self._map_rows(
+            X,
+            self.predictor_,
+            name="predict",
+            output_names=None if self.y_is_1d_ else names,
+            output_dim="response",
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions, averaged over the responses, in one read of the data."""
+        check_is_fitted(self)
+        rows = as_rows(X, y, sample_weight, sample_dims=self.sample_dims)
+        names = getattr(self, "feature_names_in_", None)
+        owner = type(self).__name__
+        check_features(rows.feature_names, rows.n_features, names, self.n_features_in_, owner)
+        if rows.n_responses != self.n_responses_:
+            raise ValueError(
+                f"y has {rows.n_responses} column(s), but {owner} was fitted to {self.n_responses_}."
+            )
+        return r_squared(rows, self.predictor_, self.missing)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        with progress(type(self).__name__, self.verbose) as announce, single_threaded_blas():
+            found = self._survey(
+                X, y, sample_weight, groups, keep_chunks=self._keeps_chunks, covariance=self._dense
+            )
+            fit = self._estimate(found, self._settings(found, announce))
+            self._keep(found, fit)
+        if not self.converged_:
+            warnings.warn(
+                f"{type(self).__name__} was still moving by {self.history_['step'].iloc[-1]:.2g} "
+                f"standard errors after {self.n_iter_} round(s). Raise max_iter or tol, or lower "
+                "n_components; history_ shows the steps.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    @property
+    def _keeps_chunks(self) -> bool:
+        return False
+
+    def _settings(self, found: Survey, announce: Callable[[str], None]) -> Settings:
+        init = self._initial_directions(found)
+        return Settings(
+            n_components=self._fixed_dimension if init is None else len(init),
+            init=init,
+            bandwidth=None if isinstance(self.bandwidth, str) else float(self.bandwidth),
+            central=self.subspace == "central",
+            stopping=Stopping(self.max_iter, self.tol),
+            seed=self._seed,
+            announce=announce,
+        )
+
+    def _initial_directions(self, found: Survey) -> np.ndarray | None:
+        """`init` as a d × p array. An estimator that is not yet fitted is fitted to the pilot."""
+        init, d = self.init, self._fixed_dimension
+        if isinstance(init, str):
+            return None
+        if hasattr(init, "fit"):
+            if not hasattr(init, "components_"):
+                init, pilot = clone(init), found.pilot
+                if d is not None and init.get_params().get("n_components") == "auto":
+                    init.set_params(n_components=d)
+                weights = {} if pilot.weight is None else {"sample_weight": pilot.weight}
+                init.fit(pilot.X, pilot.y[:, 0] if self.y_is_1d_ else pilot.y, **weights)
+            init = init.components_
+            if not len(init):
+                return None  # it found nothing, which the default search may yet do
+        directions = check_array(np.atleast_2d(init), dtype=np.float64, input_name="init")
+        expected = (d or len(directions), self.n_features_in_)
+        if directions.shape != expected:
+            raise ValueError(
+                f"init must have the shape (n_components, n_features) = {expected}, "
+                f"not {directions.shape}."
+            )
+        standardised = directions * np.sqrt(found.variance)
+        lengths = np.linalg.norm(standardised, axis=1, keepdims=True)
+        if not lengths.all() or np.linalg.matrix_rank(standardised / lengths) < len(directions):
+            raise ValueError(
+                "The rows of init must be linearly independent, on features that vary."
+            )
+        return directions / lengths
+
+    def _estimate(self, found: Survey, settings: Settings) -> Fit | None:
+        """None if nothing predicts y."""
+        prepared = prepare(found, self._whiten(found), settings)
+        start, self.dimension_evidence_ = find_start(prepared.problem, settings)
+        return self._rounds(tune_on_pilot(found, prepared, start, settings)) if len(start) else None
+
+    def _rounds(self, reader: Reader) -> Fit:
+        return final_rounds(reader, reader.settings.step)
+
+    def _keep(self, found: Survey, fit: Fit | None) -> None:
+        """Set the fitted attributes."""
+        y_scale = np.sqrt(np.diag(found.y_covariance))
+        stages = {"pilot": fit.pilot_rounds, "final": fit.rounds} if fit else {}
+        self.history_ = pd.DataFrame(
+            [(stage, *record) for stage, records in stages.items() for record in records],
+            columns=["stage", *Record._fields],
+        ).rename_axis("round")
+        self.n_iter_ = len(fit.rounds) if fit else 0
+        self.n_reads_ = 1 + (fit.reads if fit else 0)
+        self.converged_ = fit.converged if fit else True
+        self.bandwidth_ = float(f"{gmean(fit.bandwidth):.12g}") if fit else np.nan
+        if fit is None:
+            self.predictor_ = Predictor(found.y_mean, y_scale)
+            self.importance_, self.coef_ = np.empty(0), np.empty((0, self.n_features_in_))
+            self._set_components(self.coef_)
+            return
+        project = Projection.about(found.mean, fit.directions)
+        self.predictor_ = Predictor(found.y_mean, y_scale, project, fit.link)
+        self.importance_, components = fit.components()
+        self._set_components(components)
+        self.coef_ = self._coefficients()
+
+    def _coefficients(self) -> np.ndarray:
+        """Orthonormal rows, by row operations alone: an SVD would lose features of tiny scale."""
+        anchored = identity_on(self.components_, pivot_anchors(self.components_))
+        return np.linalg.solve(np.linalg.cholesky(anchored @ anchored.T), anchored)

@@ -1,0 +1,115 @@
+"""Rows in memory, on which a basis can be smoothed and evaluated at no cost in reads."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._blocks.grid import Extent, Grid
+from .._blocks.link import Link
+from .._blocks.local_linear import LocalFit, n_moments
+from .._blocks.products import kronecker_sum, symmetric
+from .._blocks.sample import Projection, Sample
+from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
+from .._blocks.terms import Ranges, Terms, Wanted
+from .._solvers.newton import newton_step
+from .._solvers.quadratic import Quadratic, Step
+from .descent import Descent, Evaluation, Stopping, descend
+from .whitening import Whitening
+
+# A grid's sums leave every block, so their size is bounded; and few rows need few nodes.
+MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_500_000, 10
+# Residuals this small against y's spread are rounding error, not noise.
+MIN_DISPERSION = 1e-20
+
+
+def projection(whitening: Whitening, basis: np.ndarray) -> Projection:
+    return Projection.about(whitening.mean, basis @ whitening.matrix.T)
+
+
+def tangent_map(whitening: Whitening, basis: np.ndarray) -> np.ndarray:
+    """The map (p × q) from the user's features to whitened ones with the indices taken out."""
+    return whitening.matrix - whitening.matrix @ basis.T @ basis
+
+
+def comparable_loss(loss: float, trust: float, rows: float) -> float:
+    """Scale up a loss on trusted rows, twice over, so that distrusting rows never pays."""
+    return loss * (rows / trust) ** 2 if trust > 0 else np.inf
+
+
+def evaluation(
+    terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid, lagged: bool = False
+) -> Evaluation:
+    d, to_tangent = len(basis), tangent_map(whitening, basis)
+    hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
+    dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
+    model = Quadratic(basis, terms.score @ to_tangent, hessian, max(dispersion, MIN_DISPERSION))
+    return Evaluation(
+        model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid, lagged
+    )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A shuffled sample, so that its first rows are a random subsample."""
+
+    sample: Sample
+    whitening: Whitening
+    method: type[Smoother] = Smoother
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def head(self, n: int) -> "Problem":
+        return replace(self, sample=self.sample.head(n))
+
+    def reweighted(self, factor: np.ndarray) -> "Problem":
+        return replace(self, sample=self.sample.reweighted(factor))
+
+    def whitened(self) -> np.ndarray:
+        return (self.sample.x - self.whitening.mean) @ self.whitening.matrix
+
+    def indices(self, basis: np.ndarray) -> np.ndarray:
+        return projection(self.whitening, basis)(self.sample.x)
+
+    def max_nodes(self, d: int, n_rows: int) -> int:
+        channels = n_moments(d, len(self.sample.y)) + self.sample.x.shape[1]
+        return min(MAX_NODES, MAX_GRID_VALUES // channels, MAX_NODES_PER_ROW * n_rows)
+
+    def grid(self, basis: np.ndarray, bandwidth: np.ndarray, n_rows: int | None = None) -> Grid:
+        """A grid over these rows' indices, for smoothing `n_rows` rows like them."""
+        max_nodes = self.max_nodes(len(basis), n_rows or len(self))
+        return Extent.of(self.indices(basis)).grid(bandwidth, max_nodes)
+
+    def placed(self, basis: np.ndarray, grid: Grid) -> list[Placed]:
+        project = projection(self.whitening, basis)
+        return [place(grid, tile, project(tile.x)) for tile in self.sample.tiles]
+
+    def fit(self, basis: np.ndarray, grid: Grid) -> LocalFit:
+        """The leave-one-out link at every row."""
+        tiles = self.placed(basis, grid)
+        smoother = Smoother.of(grid, tiles, with_features=False)
+        return join_fits(smoother.fit(tile)[0] for tile in tiles)
+
+    def row_losses(self, fit: LocalFit) -> np.ndarray:
+        return self.sample.weight * squared_errors(fit, self.sample.emphasis)
+
+    def loss(self, fit: LocalFit) -> float:
+        return comparable_loss(fit.trust @ self.row_losses(fit), fit.trust.sum(), len(self))
+
+    def evaluate(self, basis: np.ndarray, grid: Grid, wanted: Wanted) -> Evaluation:
+        terms = self.method.own_terms(grid, self.placed(basis, grid), wanted)
+        return evaluation(terms, self.whitening, basis, grid)
+
+    def descend(
+        self,
+        basis: np.ndarray,
+        bandwidth: np.ndarray,
+        stopping: Stopping,
+        step: Step = newton_step,
+        sandwich: bool = False,
+    ) -> Descent:
+        grid, wanted = self.grid(basis, bandwidth), Wanted(sandwich=sandwich)
+        return descend(lambda basis, _: self.evaluate(basis, grid, wanted), step, basis, stopping)
+
+    def link(self, basis: np.ndarray, grid: Grid, binned: np.ndarray) -> Link:
+        return Link.of(grid, binned, Ranges.of(self.indices(basis), self.sample.y))

@@ -1,0 +1,103 @@
+"""Evaluate a basis on all the data, at one read each."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._blocks.grid import Grid
+from .._blocks.round import PerChunkRound, PooledRound, Preparation, Round
+from .._blocks.terms import Terms, Wanted, add_terms
+from .bandwidth import rescale
+from .descent import Evaluation
+from .problem import evaluation, projection
+from .settings import Settings
+from .survey import Survey
+from .tuning import Tuned
+
+
+@dataclass
+class Reader:
+    """Sends rounds over the data, with the tuning that the pilot gave."""
+
+    found: Survey
+    preparation: Preparation
+    tuned: Tuned
+    settings: Settings
+    reads: int = field(default=0, init=False)
+    feature_moments: Any = field(default=None, init=False)  # of a working set, over all rows
+
+    def __post_init__(self) -> None:
+        self.pooled_grid = self.grid_for(self.found.n_samples)
+        self.pilot_grid = self.grid_for(len(self.tuned.problem))
+        if self.found.pilot_is_everything:
+            self.pilot_grid = self.pooled_grid
+        # The size of the chunk that the typical row is in.
+        sizes = np.array(self.found.rows.block_sizes, dtype=float)
+        usable = self.found.n_samples / sizes.sum()
+        self.chunk_grid = self.grid_for(max(int(usable * (sizes @ sizes) / sizes.sum()), 1))
+
+    def grid_for(self, n_rows: int) -> Grid:
+        problem, bandwidth = self.tuned.problem, self.tuned.bandwidth
+        if self.settings.bandwidth is None:
+            bandwidth = rescale(bandwidth, len(problem), n_rows)
+        return problem.grid(self.tuned.basis, bandwidth, n_rows)
+
+    def read(self, job: Round) -> Terms:
+        self.reads += 1
+        self.settings.announce(f"round {self.reads}")
+        return self.found.rows.reduce(job, add_terms, name="round")
+
+    def __call__(self, basis: np.ndarray, previous: Evaluation | None) -> Evaluation:
+        settings = self.settings
+        # The first step from the pilot is hardly ever the last, so it needs no sandwich.
+        sandwich = settings.sandwich and previous is not None and not self.needs_closing
+        hessian_chunk = self.found.first_chunk if settings.first_chunk_hessian else None
+        return self._evaluate(basis, previous, Wanted(sandwich=sandwich), hessian_chunk, False)
+
+    @property
+    def needs_closing(self) -> bool:
+        """Whether rounds are kept too small to carry the pooled link and the sandwich."""
+        return self.settings.per_chunk or self.settings.first_chunk_hessian
+
+    def closing(self, basis: np.ndarray, previous: Evaluation) -> Evaluation:
+        """A round that gathers all that prediction and inference need."""
+        return self._evaluate(basis, previous, Wanted(sandwich=self.settings.sandwich), None, True)
+
+    def _evaluate(
+        self,
+        basis: np.ndarray,
+        previous: Evaluation | None,
+        wanted: Wanted,
+        hessian_chunk: int | None,
+        closing: bool,
+    ) -> Evaluation:
+        pilot, per_chunk = self.tuned.problem, self.settings.per_chunk
+        partial = self.preparation.columns is not None
+        screened = len(pilot.whitening.mean) < len(self.found.mean)
+        first_full_read = self.reads == 0 and not self.found.pilot_is_everything
+        shared: dict[str, Any] = {
+            "prepare": self.preparation,
+            "project": projection(pilot.whitening, basis),
+            "wanted": wanted._replace(feature_moments=partial and first_full_read),
+            "hessian_chunk": hessian_chunk,
+            "feature_mean": self.found.mean if screened else None,
+        }
+        job: Round
+        if per_chunk:
+            link_grid = self.pooled_grid if closing else None
+            job = PerChunkRound(
+                **shared, grid=self.chunk_grid, method=pilot.method, link_grid=link_grid
+            )
+        elif previous is None or self.found.pilot_is_everything:
+            smoother = pilot.method.of(self.pilot_grid, pilot.placed(basis, self.pilot_grid))
+            job = PooledRound(**shared, grid=self.pooled_grid, smoother=smoother)
+        else:
+            smoother = pilot.method(
+                self.pooled_grid, previous.terms.binned, self.preparation.emphasis
+            )
+            job = PooledRound(**shared, grid=self.pooled_grid, smoother=smoother)
+        terms = self.read(job)
+        self.feature_moments = terms.feature_moments or self.feature_moments
+        lagged = not (per_chunk or self.found.pilot_is_everything)
+        return evaluation(terms, pilot.whitening, basis, self.pooled_grid, lagged)

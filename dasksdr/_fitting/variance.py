@@ -1,0 +1,161 @@
+"""Estimate var(y | x) from the residuals on the pilot."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import chi2
+
+from .._blocks.link import Link
+from .._blocks.local_linear import LocalFit
+from .._blocks.sample import Projection
+from .._blocks.smoother import squared_errors
+from .._blocks.variance import KernelWeights, RampWeights, Weights
+from .problem import Problem
+
+KNOT_QUANTILES = np.array([0.001, 0.02, 0.2, 0.5, 0.8, 0.98, 0.999])
+MAX_FEATURES, MAX_RAMPS, SCORING_STEPS = 8, 20, 4
+# A ramp enters when its squared t statistic passes this: about one false ramp in twenty fits.
+ENTRY = 14.0
+# Squared residuals count up to this many variances, so that outliers cannot bend the model.
+OUTLIER = 9.0
+# No row gets more than this many times the weight of a row with the typical variance.
+MAX_WEIGHT = 25.0
+KERNEL_CENTRES, KERNEL_ROWS = 200, 5_000
+
+
+class VarianceFit(NamedTuple):
+    weights: Weights
+    own_weights: np.ndarray  # of the rows fitted on, free of each row's own response
+
+
+def fit_ramps(problem: Problem, fit: LocalFit, mean: tuple[Projection, Link]) -> VarianceFit | None:
+    """A sparse additive model of the log variance, or None if nothing shows it to vary."""
+    sample = problem.sample
+    squares = squared_errors(fit, sample.emphasis)
+    squares = np.maximum(squares / (squares @ fit.trust / fit.trust.sum() + 1e-300), 1e-12)
+    directions = np.vstack([mean[0].directions, _suspects(problem, squares)])
+    linear = Projection.about(problem.whitening.mean, directions)
+    covariates = linear(sample.x)
+    if len(sample.y) == 1 and len(mean[0].directions) > 1:
+        # Counts and binary responses have a variance that follows their mean.
+        covariates = np.vstack([covariates, sample.y - fit.residual])
+    knots = np.sort(covariates, axis=1)[:, (KNOT_QUANTILES * (len(sample) - 1)).round().astype(int)]
+    chosen, slopes, intercept = _select_ramps(covariates, knots, squares)
+    if not len(chosen):
+        return None
+
+    used, positions = np.unique(chosen[:, 0], return_inverse=True)
+    ramps = [
+        (int(position), knots[covariate, lower], knots[covariate, upper], slope)
+        for position, (covariate, lower, upper), slope in zip(
+            positions, chosen, slopes, strict=True
+        )
+    ]
+    kept = used[used < len(directions)]
+    model = RampWeights(
+        Projection(linear.directions[kept], linear.offset[kept]),
+        mean if len(kept) < len(used) else None,
+        ramps,
+        intercept,
+        floor=-np.inf,
+    )
+    variances = 1 / model.of_covariates(list(covariates[used]))
+    # The median among rows weighed by their information: flat stretches may have no noise at all.
+    information = np.square(fit.gradient).sum(axis=(0, 1)) ** 0.5 * fit.trust + 1e-300
+    typical = np.quantile(variances, 0.5, weights=information, method="inverted_cdf")
+    floor = np.log(typical / MAX_WEIGHT)
+    return VarianceFit(replace(model, floor=floor), 1 / np.maximum(variances, np.exp(floor)))
+
+
+def _suspects(problem: Problem, squares: np.ndarray) -> np.ndarray:
+    """Directions along which the spread may change: single features, and one blend of them all."""
+    whitening, x = problem.whitening, problem.sample.x
+    spread = np.sqrt(np.minimum(squares, OUTLIER))
+    spread = (spread - spread.mean()) / (spread.std() * np.sqrt(len(x)) + 1e-300)
+    standardised = (x - whitening.mean) / whitening.scale
+    rising = spread @ standardised
+    strength = rising**2 + (spread @ np.abs(standardised, out=standardised)) ** 2 * 3
+    features = whitening.kept[np.argsort(-strength[whitening.kept], kind="stable")[:MAX_FEATURES]]
+    directions = (np.arange(x.shape[1]) == features[:, None]) / whitening.scale
+    blend = rising * whitening.scale @ whitening.matrix
+    # The blend has a coefficient for every feature, so it has to beat the best single one by far.
+    if blend @ blend - np.max(rising**2) > chi2.isf(1e-4, len(blend)):
+        return np.vstack([directions, whitening.matrix @ blend / np.linalg.norm(blend)])
+    return directions
+
+
+def _select_ramps(
+    covariates: np.ndarray, knots: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Fisher scoring of a gamma regression, choosing its ramps afresh at every step.
+
+    Returns each ramp's (covariate, lower knot, upper knot), their slopes, and the intercept.
+    """
+    (m, n), pieces = covariates.shape, knots.shape[1] - 1
+    segments = np.clip(covariates[:, None], knots[:, :-1, None], knots[:, 1:, None]).reshape(-1, n)
+    means = segments.mean(axis=1)
+    segments -= means[:, None]
+    # A ramp is a run of consecutive segments, so their Gram matrix is all that selection needs.
+    lower, upper = np.triu_indices(pieces + 1, 1)
+    runs = (lower[:, None] <= np.arange(pieces)) & (np.arange(pieces) < upper[:, None])
+    ramps = np.kron(np.eye(m), runs)
+    crossed = ramps @ (segments @ segments.T)
+    level, log_variance = 0.0, np.zeros(n)
+    for _ in range(SCORING_STEPS):
+        excess = np.minimum(squares * np.exp(-log_variance), OUTLIER) - 1
+        working = log_variance + excess
+        level = working.mean()
+        chosen, slopes = _forward_selection(
+            ramps, crossed, segments @ working, ENTRY * excess.var()
+        )
+        coefficients = slopes @ ramps[chosen]
+        log_variance = level + coefficients @ segments
+        if not chosen:
+            break
+    covariate, run = np.divmod(np.array(chosen, dtype=int), len(runs))
+    # A ramp is the sum of its segments, less the knots between them.
+    at_lower_knots = coefficients @ (knots[:, :-1].ravel() - means)
+    intercept = level + at_lower_knots - slopes @ knots[covariate, lower[run]]
+    return np.column_stack([covariate, lower[run], upper[run]]), slopes, intercept
+
+
+def _forward_selection(
+    ramps: np.ndarray, crossed: np.ndarray, products: np.ndarray, entry: float
+) -> tuple[list[int], np.ndarray]:
+    """Add the ramp that lowers the residual sum of squares most, while that exceeds `entry`."""
+    norms = np.einsum("rs,rs->r", crossed, ramps)
+    left, unexplained = norms.copy(), ramps @ products
+    chosen: list[int] = []
+    factors = np.empty((0, len(ramps)))
+    while len(chosen) < MAX_RAMPS:
+        gains = np.where(left > 1e-6 * norms + 1e-9, unexplained**2 / np.maximum(left, 1e-300), 0)
+        # Rounded, so that ramps which differ only over tied values are not told apart by rounding.
+        best = int(np.argmax(gains >= gains.max() * (1 - 1e-9)))
+        if gains[best] <= entry:
+            break
+        factor = (crossed @ ramps[best] - factors[:, best] @ factors) / np.sqrt(left[best])
+        unexplained = unexplained - factor * unexplained[best] / np.sqrt(left[best])
+        left, factors = left - factor**2, np.vstack([factors, factor])
+        chosen.append(best)
+    return chosen, np.linalg.solve(crossed[chosen] @ ramps[chosen].T, ramps[chosen] @ products)
+
+
+def fit_kernel(problem: Problem, fit: LocalFit) -> VarianceFit:
+    """The paper's kernel estimate, at the bandwidth with the best leave-one-out likelihood."""
+    x, whitening = problem.sample.x, problem.whitening
+    squares = squared_errors(fit, problem.sample.emphasis)
+    values = np.column_stack([squares / squares.mean() + 1e-3, np.ones(len(x))])
+
+    def attempt(bandwidth: float) -> VarianceFit:
+        scaled = Projection.about(whitening.mean, whitening.matrix.T / bandwidth)
+        model = KernelWeights(scaled, scaled(x[:KERNEL_CENTRES]).T, np.empty((0, 2)))
+        shares = model.shares(x)
+        sums = shares @ values + 1.0  # one row of average variance steadies a lonely centre
+        others = shares.T @ sums - np.square(shares).sum(axis=0)[:, None] * values
+        return VarianceFit(replace(model, sums=sums), others[:, 1] / others[:, 0])
+
+    return min(
+        map(attempt, [0.3, 0.6, 1.0, 1.6, 3.0]),
+        key=lambda found: np.sum(values[:, 0] * found.own_weights - np.log(found.own_weights)),
+    )

@@ -1,0 +1,118 @@
+"""The proximal Lasso step: algorithm 2 of Zhu, Xu and Zhu."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from sklearn.linear_model import lars_path_gram
+
+from .quadratic import Quadratic, polar
+
+# After this many rounds the penalty stays fixed, so that the support cannot cycle.
+TUNING_ROUNDS = 3
+
+
+def pivot_anchors(coefficients: np.ndarray) -> np.ndarray:
+    """The d features whose block of the standardised coefficients (d × p) is best conditioned."""
+    pivots = scipy.linalg.qr(polar(coefficients), mode="r", pivoting=True)[1]
+    return np.sort(pivots[: len(coefficients)]).astype(np.int64)
+
+
+def identity_on(coefficients: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """The same subspace, with an identity block on the anchors."""
+    anchored = np.linalg.solve(coefficients[:, anchors], coefficients) + 0.0
+    anchored[:, anchors] = np.eye(len(anchors))
+    return anchored
+
+
+class Chart(NamedTuple):
+    """A basis as standardised coefficients with an identity block; the rest are free."""
+
+    coefficients: np.ndarray  # (d, q)
+    free: np.ndarray  # (d, q) mask
+    jacobian: np.ndarray  # (d·q, free) from changes of the free entries to changes of the basis
+
+    @classmethod
+    def at(cls, basis: np.ndarray, whiten: np.ndarray, anchors: np.ndarray) -> "Chart":
+        standardised = basis @ whiten.T
+        free = np.ones(basis.shape, dtype=bool)
+        free[:, anchors] = False
+        outside = np.linalg.inv(whiten) - basis.T @ (basis @ np.linalg.inv(whiten))
+        jacobian = np.kron(standardised[:, anchors], outside)[:, free.ravel()]
+        return cls(identity_on(standardised, anchors), free, jacobian)
+
+    def least_squares(self, model: Quadratic) -> tuple[np.ndarray, np.ndarray]:
+        """H and z, such that the model is ½·b'Hb − b'z in the free entries b."""
+        gram = self.jacobian.T @ model.damped_hessian() @ self.jacobian
+        return gram, gram @ self.coefficients[self.free] + self.jacobian.T @ model.score.ravel()
+
+    def with_free(self, values: np.ndarray) -> np.ndarray:
+        coefficients = self.coefficients.copy()
+        coefficients[self.free] = values
+        return coefficients
+
+
+class Path(NamedTuple):
+    alphas: np.ndarray  # (knots,) falling
+    coefficients: np.ndarray  # (knots, d, q)
+    criterion: np.ndarray  # (knots,)
+
+
+def lasso_path(
+    gram: np.ndarray, linear: np.ndarray, reach: np.ndarray, noise: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Knots λ and solutions (knots, free) of min ½·b'Hb − b'z + λ·Σ|b|/reach."""
+    # LARS has absolute tolerances, so the problem is put in units where they mean the same always.
+    unit = np.sqrt(noise / np.median(np.diag(gram) * reach**2 + 1e-300))
+    scale = reach * unit
+    knots, _, solutions = lars_path_gram(
+        linear * scale / noise,
+        gram * np.outer(scale, scale) / noise,
+        n_samples=1,
+        method="lasso",
+        max_iter=10 * len(linear) + 10,
+    )
+    return knots * noise / unit, solutions.T * scale
+
+
+@dataclass
+class LassoStep:
+    """Minimises loss / (2·total_weight) + alpha·Σ|b| / reach over the free entries b.
+
+    The reach of an entry is 1, or for the adaptive penalty the size of its unpenalised estimate.
+    """
+
+    whiten: np.ndarray  # (q, q) from standardised features to whitened ones
+    anchors: np.ndarray
+    total_weight: float
+    entry_cost: float  # what a nonzero entry adds to the criterion
+    adaptive: bool
+    given_alpha: float | None
+    rounds: int = field(default=0, init=False)
+
+    def __call__(self, model: Quadratic) -> np.ndarray:
+        chart = Chart.at(model.basis, self.whiten, self.anchors)
+        self.rounds += 1
+        if self.rounds <= TUNING_ROUNDS:
+            self._tune(chart, replace(model, damping=0.0))
+        knots, solutions = lasso_path(*chart.least_squares(model), self.reach, model.dispersion)
+        penalty = -self.alpha * self.total_weight
+        values = np.array([np.interp(penalty, -knots, entry) for entry in solutions.T])
+        self.coefficients = chart.with_free(values)
+        proposal = polar(self.coefficients @ np.linalg.inv(self.whiten).T)
+        return polar(model.basis @ proposal.T) @ proposal  # turned to face the last basis
+
+    def _tune(self, chart: Chart, model: Quadratic) -> None:
+        gram, linear = chart.least_squares(model)
+        unpenalised = np.linalg.solve(gram, linear)
+        self.reach = np.abs(unpenalised) if self.adaptive else np.ones(len(linear))
+        knots, solutions = lasso_path(gram, linear, self.reach, model.dispersion)
+        errors = solutions - unpenalised
+        misfit = np.einsum("ka,ka->k", errors @ gram, errors) / model.dispersion
+        criterion = misfit + self.entry_cost * np.count_nonzero(solutions, axis=1)
+        coefficients = np.stack([chart.with_free(values) for values in solutions])
+        self.path = Path(knots / self.total_weight, coefficients, criterion)
+        # The best knot is where the next entry is about to join, so stay just clear of it.
+        best = self.path.alphas[np.argmin(criterion)] * 1.2
+        self.alpha = best if self.given_alpha is None else self.given_alpha
