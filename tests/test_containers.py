@@ -273,8 +273,10 @@ def test_a_rewritten_store_is_read_anew(tmp_path, client):
 
 def test_relative_paths_reach_workers_in_another_folder(tmp_path, client, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    array = zarr.create_array("x.zarr", data=X, chunks=(50, 4))
-    for features in (array, da.from_zarr(array), da.from_zarr(array) + 0):
+    xr.Dataset({"X": (("row", "feature"), X)}).to_zarr("x.zarr", consolidated=False)
+    array = zarr.open_array("x.zarr/X", mode="r")
+    labelled = xr.open_zarr("x.zarr", consolidated=False).X
+    for features in (array, da.from_zarr(array), da.from_zarr(array) + 0, labelled):
         assert_array_equal(read(as_rows(features, Y)), X)
 
 

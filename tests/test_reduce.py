@@ -8,6 +8,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import ClassVar
 
 import cloudpickle
 import dask
@@ -105,7 +106,7 @@ def test_the_graph_grows_in_step_with_the_chunks(count_computes):
 class Partial:
     """A partial result that knows how many of its kind its process has held at once."""
 
-    alive = weakref.WeakSet()
+    alive: ClassVar = weakref.WeakSet()
 
     def __init__(self, peak=0):
         Partial.alive.add(self)

@@ -143,6 +143,13 @@ def test_uneven_blocks_written_by_a_cluster_lose_no_rows(path, client):
         count_complete(features, y)
 
 
+def test_blocks_that_span_several_chunks_of_the_store(path):
+    values = da.arange(12_000_000, chunks=7_000_000, dtype="f4").reshape(-1, 100)
+    to_zarr(values, values[:, 0], path)
+    assert open_zarr(path)[0].data.numblocks[0] > 2 * values.numblocks[0]
+    assert_holds(path, values.compute(), values[:, 0].compute())
+
+
 @pytest.mark.parametrize("chunk", ["X/c/0/0", "y/c/0"])
 @pytest.mark.parametrize("harm", [Path.unlink, flip_bit, lambda file: file.write_bytes(b"")])
 def test_a_lost_or_damaged_chunk_is_an_error(store, chunk, harm):

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from . import grid
 from .grid import Box
 from .values import as_codes, as_numbers
+
+STRIPE_ROWS = 4096
 
 
 class Place(NamedTuple):
@@ -61,9 +64,22 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
         values = np.require(pieces[0], dtype, ["C", "A"])
     else:
         values = np.empty(shape, dtype)
-        for place, piece in zip(layout.places, pieces, strict=True):
-            values[place.target] = piece
+        _fill(values, [place.target for place in layout.places], pieces)
     return Gathered(role, values.reshape(math.prod(shape[:-1]), shape[-1]), indexes)
+
+
+def _fill(values: np.ndarray, targets: list[Box], pieces: list[np.ndarray]) -> None:
+    """Copy a stripe of rows at a time, which stays in cache while each column is written to it."""
+    height = max(1, STRIPE_ROWS // math.prod(values.shape[1:-1]))
+    stripes = grid.edges(grid.regular(len(values), height))
+    copies = []
+    for target, piece in zip(targets, pieces, strict=True):
+        destination = values[target]
+        source = np.broadcast_to(piece, destination.shape)
+        for stripe, _, rows in grid.overlaps(stripes, target[0]):
+            copies.append((stripe, destination[rows], source[rows]))
+    for _, destination, source in sorted(copies, key=lambda copy: copy[0]):
+        destination[...] = source
 
 
 def _orient(values: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -71,9 +71,9 @@ class Rows:
             keys.append(key)
         return reduce_tree(graph, keys, combine, name=name, local=not self.lazy)
 
-    def block_task(self, chunk: int, key: Any = None) -> Task:
+    def block_task(self, chunk: int) -> Task:
         """A task that gives one Block, before any steps, from the keys of `tiling.graph`."""
-        return Task(key, _make_block, chunk, *self.tiling.loads[chunk])
+        return Task(None, _make_block, chunk, *self.tiling.loads[chunk])
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Write any supported input once as a 2-D Zarr store that is fast to fit on."""
 
+from collections import defaultdict
 from typing import Any
 from uuid import uuid4
 
@@ -64,7 +65,7 @@ def to_zarr(
             responses = sealed.create("y", dims, (n, k), np.float64, (size, k), {})
             if rows.response_names is not None:
                 sealed.write("response", ("response",), rows.response_names, {})
-        _write_rows(rows, _Writer(sealed, features, responses), size)
+        _write_rows(rows, _Writer(sealed, features, responses))
 
 
 def open_zarr(
@@ -94,38 +95,58 @@ def open_zarr(
     return labelled("X"), labelled("y")
 
 
+Piece = tuple[np.ndarray, np.ndarray]  # the same rows of X and y
+
+
 class _Writer:
+    """Writes whole chunks only, as tasks that share a chunk lose each other's rows."""
+
     def __init__(self, sealed: Sealed, features: zarr.Array, responses: zarr.Array) -> None:
         self.sealed, self.features, self.responses = sealed, features, responses
+        self.edges = grid.edges(grid.regular(features.shape[0], features.chunks[0]))
 
-    def __call__(self, span: slice, *pieces: Block) -> None:
+    def write_block(self, span: slice, block: Block) -> dict[int, Piece]:
+        """Write the chunks that lie within the block, and return its share of the others."""
+        shares = {}
+        for chunk, _, rows in grid.overlaps(self.edges, span):
+            if self.is_within(chunk, span):
+                self._write(chunk, block.X[rows], block.y[rows])
+            else:  # copied, so that the block can be freed
+                shares[chunk] = (block.X[rows].astype(self.features.dtype), block.y[rows].copy())
+        return shares
+
+    def write_shared(self, chunk: int, *shares: dict[int, Piece]) -> None:
+        features, responses = zip(*(share[chunk] for share in shares), strict=True)
+        self._write(chunk, np.concatenate(features), np.concatenate(responses))
+
+    def is_within(self, chunk: int, span: slice) -> bool:
+        return span.start <= self.edges[chunk] and self.edges[chunk + 1] <= span.stop
+
+    def _write(self, chunk: int, X: np.ndarray, y: np.ndarray) -> None:
         # A worker that cannot see the store would otherwise start one of its own.
         self.sealed.check_unchanged()
-        X = np.concatenate([piece.X for piece in pieces], dtype=self.features.dtype)
-        y = np.concatenate([piece.y for piece in pieces])
-        self.features[span] = X
-        self.responses[span] = y.reshape(-1, *self.responses.shape[1:])
+        rows = slice(self.edges[chunk], self.edges[chunk + 1])
+        self.features[rows] = X
+        self.responses[rows] = y.reshape(-1, *self.responses.shape[1:])
 
 
-def _write_rows(rows: Rows, writer: _Writer, size: int) -> None:
-    """One task for each chunk of the store, as tasks that share a chunk lose each other's rows."""
+def _write_rows(rows: Rows, writer: _Writer) -> None:
     token = uuid4().hex
-    target = f"to-zarr-target-{token}"
-    graph = {**rows.tiling.graph, target: DataNode(target, writer)}
-    blocks = [(f"to-zarr-read-{token}", i) for i in range(len(rows.block_sizes))]
-    for chunk, key in enumerate(blocks):
-        graph[key] = rows.block_task(chunk, key)
-    edges = grid.edges(rows.block_sizes)
-    keys = []
-    for i, (span,) in enumerate(grid.boxes((grid.regular(rows.n_rows, size),))):
-        pieces = [
-            Task(None, Block.take, TaskRef(blocks[chunk]), within)
-            for chunk, within, _ in grid.overlaps(edges, span)
-        ]
-        keys.append((f"to-zarr-write-{token}", i))
-        graph[keys[-1]] = Task(keys[-1], _Writer.__call__, TaskRef(target), span, *pieces)
-    reduce_tree(graph, keys, _nothing, name="to-zarr", local=not rows.lazy)
-
-
-def _nothing(results: list[None]) -> None:
-    return None
+    target = TaskRef(f"to-zarr-target-{token}")
+    graph = {**rows.tiling.graph, target.key: DataNode(target.key, writer)}
+    last_tasks = []
+    sharers = defaultdict(list)
+    for block, (span,) in enumerate(grid.boxes((rows.block_sizes,))):
+        key = (f"to-zarr-block-{token}", block)
+        graph[key] = Task(key, _Writer.write_block, target, span, rows.block_task(block))
+        touched = [chunk for chunk, _, _ in grid.overlaps(writer.edges, span)]
+        shared = [chunk for chunk in touched if not writer.is_within(chunk, span)]
+        for chunk in shared:
+            sharers[chunk].append(TaskRef(key))
+        if not shared:
+            last_tasks.append(key)
+    for chunk, shares in sharers.items():
+        key = (f"to-zarr-join-{token}", chunk)
+        graph[key] = Task(key, _Writer.write_shared, target, chunk, *shares)
+        last_tasks.append(key)
+    reduce_tree(graph, last_tasks, lambda results: None, name="to-zarr", local=not rows.lazy)
