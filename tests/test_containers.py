@@ -408,6 +408,7 @@ def test_text_and_dates_are_named(column, lazy):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ((None, Y), "got None"),
         ((X, None), "requires y to be passed, but the target y is None"),
         ((X + 1j, Y), "Complex data not supported"),
         ((X.astype(str), Y), "X must hold numbers"),

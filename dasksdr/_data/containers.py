@@ -30,6 +30,8 @@ def as_rows(
     and huge ones split. X decides where the work runs: beside an X in memory, the other arguments
     are loaded.
     """
+    if X is None:
+        raise ValueError("Expected 2D array for X, got None.")
     if y is None:
         raise ValueError("This call requires y to be passed, but the target y is None.")
     given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
