@@ -134,6 +134,21 @@ def test_large_data_take_two_reads(method, beyond_the_pilot, count_computes):
     np.testing.assert_allclose(fitted.components_, method().fit(X, y).components_, atol=1e-8)
 
 
+@pytest.mark.parametrize("method", ALL)
+def test_a_cluster_gives_the_same_answer(method, client):
+    X, y, _ = make_model20(120_000, n_features=3, chunks=40_000)
+    fitted, expected = method(2).fit(X, y), method(2).fit(*da.compute(X, y, scheduler="sync"))
+    np.testing.assert_allclose(fitted.components_, expected.components_, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", ALL)
+def test_a_pilot_that_shows_no_variation_finds_no_signal(method):
+    X, y = np.zeros((400_000, 1)), np.arange(400_000.0) % 7
+    X[7] = 1
+    with pytest.warns(NoSignalWarning):
+        assert method().fit(X, y).n_components_ == 0
+
+
 def test_a_rare_event_that_the_pilot_misses_still_has_its_slice():
     slices = make_slices(np.zeros((100, 1)), None, 10)
     assert len(set(slices(np.array([[-1.0], [0], [1]])).argmax(axis=0))) == 3
@@ -192,6 +207,15 @@ def test_lasso_sir_agrees_with_a_naive_version(n, p, alpha):
     np.testing.assert_allclose(np.abs(fitted.coef_), np.abs(expected), atol=1e-6)
     assert subspace_distance(fitted, expected) < 1e-5
     np.testing.assert_allclose(np.cov(fitted.transform(X).T, bias=True), np.eye(2), atol=1e-9)
+
+
+def test_lasso_sir_tells_signal_from_noise_with_more_features_than_rows():
+    X, y, _ = make_example1(200, n_features=1_000)
+    fitted = LassoSIR().fit(X, y)
+    assert fitted.n_components_ == 1
+    assert {0, 1, 3} <= set(fitted.get_support(indices=True)) <= {0, 1, 2, 3}
+    with pytest.warns(NoSignalWarning):
+        assert not LassoSIR().fit(X, y[::-1]).get_support().any()
 
 
 def test_lasso_sir_finds_a_feature_with_no_marginal_effect_in_two_reads(count_computes):

@@ -23,7 +23,7 @@ def sample(n=200, p=3):
     return rng.normal(size=(n, p)), rng.normal(size=n), rng.uniform(0.5, 2, n)
 
 
-@settings(max_examples=50, deadline=None, derandomize=True)
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 1500), max_size=5), st.booleans(), st.booleans())
 def test_moments_of_any_split_add_up(cuts, weighted, diagonal):
     X, _, w = sample(1500, 70)

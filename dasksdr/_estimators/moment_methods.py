@@ -41,7 +41,7 @@ class BaseMomentSDR(BaseSDR):
         """
         found = self._survey(X, y, sample_weight)
         method = self._method()
-        spectrum = fit_spectrum(found, self._whiten(found).matrix, method)
+        spectrum = fit_spectrum(found, self._whiten(found), method)
         d = self._fixed_dimension
         if d is None:
             known = spectrum if found.pilot_is_everything else None

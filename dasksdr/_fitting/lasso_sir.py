@@ -17,6 +17,7 @@ from sklearn.linear_model import lasso_path
 
 from .._blocks.inverse_moments import Encoder, InverseMoments, cross_products
 from .._blocks.moments import moments
+from .._data.blas import single_threaded_blas
 from .._data.block import Block
 from .moment_kernels import MomentMethod, add_up, max_sliced_rank, standardise
 from .moment_tests import choose_dimension
@@ -26,7 +27,7 @@ from .whitening import feature_scale, whiten
 _BATCH = 100  # features that join the working set at a time, at least
 _MAX_WORKING_SET = 1_000
 _MIN_SCREENED = 50  # this many features add little noise to the slice means, and are always kept
-_ROWS_PER_TESTED_FEATURE = 5
+_TEST_ROWS = 15  # for each feature and each slice in a test of the dimension
 _FALSE_SELECTION_RATE = 0.05  # alpha="auto" lets in any feature that does not matter this often
 _MIN_ALPHA = 1e-6
 
@@ -64,18 +65,22 @@ class _Sample:
     n_responses: int
 
 
+@single_threaded_blas()
 def choose_sparse_dimension(pilot: Block, method: MomentMethod) -> tuple[int, pd.DataFrame]:
     """SIR's tests. Of many features, half the rows pick a few and the other half test them."""
     n, p = pilot.X.shape
-    if p <= min(_MIN_SCREENED, n // _ROWS_PER_TESTED_FEATURE):
+    if p <= min(_MIN_SCREENED, n / 4):
         return choose_dimension(pilot, method)
     picking, testing = pilot.take(slice(0, None, 2)), pilot.take(slice(1, None, 2))
+    # On few rows, more features or finer slices would only dilute the test.
+    limit = min(max(len(testing) // _TEST_ROWS, 2), _MAX_WORKING_SET)
+    method = replace(method, n_slices=min(method.n_slices or limit, limit))
     ranking, n_screened = _rank_features(picking, method)
-    limit = np.clip(len(testing) // _ROWS_PER_TESTED_FEATURE, 1, _MAX_WORKING_SET)
     columns = np.sort(ranking[: min(n_screened, limit)])
     return choose_dimension(replace(testing, X=testing.X[:, columns]), method)
 
 
+@single_threaded_blas()
 def fit_lasso_sir(found: Survey, method: MomentMethod, d: int, alpha: float | None) -> SparseFit:
     """Up to d directions: fewer if alpha or the data allow no more. None chooses alpha.
 

@@ -13,8 +13,10 @@ import numpy as np
 
 from .._blocks.inverse_moments import Encoder, InverseMoments, inverse_moments
 from .._blocks.slices import make_slices
+from .._data.blas import single_threaded_blas
 from .._data.block import Block
 from .survey import Survey
+from .whitening import Whitening
 
 T = TypeVar("T")
 
@@ -43,6 +45,7 @@ class Spectrum:
     """An eigendecomposition, and the moments behind it in the coordinates of its eigenvectors."""
 
     eigenvalues: np.ndarray  # (q,) descending
+    mean: np.ndarray  # (p,)
     directions: np.ndarray  # (p, q) in X's units; the indices z have identity covariance
     max_rank: int  # directions beyond this many are arbitrary
     code_scale: np.ndarray  # (m,) factors that give each code t a mean square of 1, or 0 if empty
@@ -61,12 +64,13 @@ def add_up(found: Survey, sums: Callable[[Block], T], *, name: str) -> T:
     return found.rows.reduce(sums, partial(reduce, operator.add), name=name)
 
 
-def fit_spectrum(found: Survey, matrix: np.ndarray, method: MomentMethod) -> Spectrum:
-    """The method on all the data, in at most one read. `matrix` whitens X."""
+@single_threaded_blas()
+def fit_spectrum(found: Survey, whitening: Whitening, method: MomentMethod) -> Spectrum:
+    """The method on all the data, in at most one read."""
     sliced = method.n_slices is not None
     encode = method.encoder(found.pilot) if sliced else partial(_deviations, mean=found.y_mean)
     sums = add_up(found, partial(method.sums, mean=found.mean, encode=encode), name="moments")
-    return decompose(sums, found.total_weight, found.rows.n_responses, matrix, method)
+    return decompose(sums, found.total_weight, found.rows.n_responses, whitening, method)
 
 
 def standardise(sums: InverseMoments, total_weight: float) -> tuple[np.ndarray, np.ndarray]:
@@ -84,10 +88,10 @@ def decompose(
     sums: InverseMoments,
     total_weight: float,
     n_responses: int,
-    matrix: np.ndarray,
+    whitening: Whitening,
     method: MomentMethod,
 ) -> Spectrum:
-    q = matrix.shape[1]
+    matrix, q = whitening.matrix, len(whitening.kept)
     scale, first = standardise(sums, total_weight)
     first = first @ matrix
     second = None
@@ -96,13 +100,14 @@ def decompose(
     else:
         second = matrix.T @ sums.second @ matrix * (scale / total_weight)[:, None, None]
         terms = second if method.n_slices is None else _save_terms(sums.count, scale, first, second)
-        factor, max_rank = terms.reshape(-1, q), q
+        factor, max_rank = np.vstack([np.empty((0, q)), *terms]), q
 
     values, vectors = np.linalg.eigh(factor.T @ factor / n_responses)
     values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
     return Spectrum(
         # PHD's matrix was squared, to put its eigenvalues of both signs in order of size.
         eigenvalues=np.sqrt(values) if method.n_slices is None else values,
+        mean=whitening.mean,
         directions=matrix @ vectors,
         max_rank=max_rank,
         code_scale=scale,
