@@ -2,6 +2,7 @@
 
 from . import datasets, metrics
 from ._data.store import open_zarr, to_zarr
+from ._estimators.base import load
 from ._estimators.lasso_sir import LassoSIR
 from ._estimators.mave import MAVE, OPG
 from ._estimators.moment_methods import PHD, SAVE, SIR
@@ -20,6 +21,7 @@ __all__ = [
     "SemiparametricSDR",
     "SparseSemiparametricSDR",
     "datasets",
+    "load",
     "metrics",
     "open_zarr",
     "to_zarr",

@@ -11,7 +11,7 @@ import numpy as np
 
 from .jit import In1, In2, Out1, Out2, Out3, kernel
 
-# Slopes are shrunk as by this many rows of flat data, so that tied indices cannot make them blow up.
+# Slopes are shrunk as by this many rows of flat data, so that tied indices cannot blow them up.
 RIDGE_ROWS = 0.03
 # Rows solved side by side: the inner loops run over them, which vectorises for any d.
 LANES = 120

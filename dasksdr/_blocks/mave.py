@@ -45,7 +45,8 @@ class MaveSmoother(Smoother):
 
     def pull_and_curvature(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
         (k, n), d = tile.rows.y.shape, len(tile.indices)
-        fields = np.multiply(tile.placement.gather(self.fields).T, tile.rows.weight, order="C")
+        weight = tile.rows.weight * fit.trust
+        fields = np.multiply(tile.placement.gather(self.fields).T, weight, order="C")
         slope, shift, curvature = np.split(fields, [k * d, k * d + d])
         pull = np.einsum("kdn,kn->dn", slope.reshape(k, d, n), tile.rows.y) - shift
         return pull - np.einsum("abn,bn->an", symmetric(curvature, d), tile.indices), curvature

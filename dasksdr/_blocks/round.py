@@ -25,6 +25,7 @@ class Preparation:
     given_weights: Weights | None = None  # the user's, from all the features
     fitted_weights: Weights | None = None  # from the working set
     weight_scale: float = 1.0
+    max_information: float = np.inf
 
     def __call__(self, block: Block) -> Sample:
         x = block.X
@@ -37,7 +38,8 @@ class Preparation:
             weight *= self.given_weights(block.X)
         if self.fitted_weights is not None:
             weight *= self.fitted_weights(x)
-        return Sample(x, self.responses(block.y), weight, self.emphasis, block.groups)
+        y = self.responses(block.y)
+        return Sample(x, y, weight, self.emphasis, block.groups, self.max_information)
 
 
 @dataclass(frozen=True)

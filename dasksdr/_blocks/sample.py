@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Rows are worked on in tiles that fit in the cache. Not a power of two, whose strides collide there.
+# Rows are worked on in tiles of about this many values, which fit in the cache.
 TILE_VALUES = 80_000
 
 
@@ -59,6 +59,7 @@ class Sample:
     weight: np.ndarray  # (n,)
     emphasis: np.ndarray  # (k,) the weight of each response in the loss
     groups: np.ndarray | None = None  # (n,)
+    max_information: float = np.inf  # rows whose w·|gradient|² is greater are trusted less
 
     def __len__(self) -> int:
         return len(self.x)
@@ -66,13 +67,13 @@ class Sample:
     def take(self, rows: slice | np.ndarray) -> "Sample":
         groups = None if self.groups is None else self.groups[rows]
         y = np.ascontiguousarray(self.y[:, rows])
-        return Sample(self.x[rows], y, self.weight[rows], self.emphasis, groups)
+        return replace(self, x=self.x[rows], y=y, weight=self.weight[rows], groups=groups)
 
     def head(self, n: int) -> "Sample":
         return self if n >= len(self) else self.take(slice(n))
 
     def reweighted(self, factor: np.ndarray) -> "Sample":
-        return replace(self, weight=self.weight * factor)
+        return replace(self, weight=self.weight * factor, max_information=np.inf)
 
     @cached_property
     def tiles(self) -> list["Sample"]:

@@ -55,6 +55,11 @@ def squared_errors(fit: LocalFit, emphasis: np.ndarray) -> np.ndarray:
     return emphasis @ np.square(fit.residual)
 
 
+def information(fit: LocalFit, rows: Sample) -> np.ndarray:
+    """How much each row has to say about the basis."""
+    return rows.weight * (rows.emphasis @ np.einsum("kdn,kdn->kn", fit.gradient, fit.gradient))
+
+
 class Smoother:
     """The local-linear link, with the score of the semiparametric estimating equations."""
 
@@ -82,7 +87,10 @@ class Smoother:
         """The leave-one-out fit at each row, then the kernel sums and own weights behind it."""
         sums = tile.placement.gather(self.table)
         own = tile.placement.own * tile.rows.weight
-        return local_fit(sums, tile.indices, tile.rows.y, own, self.grid.bandwidth), sums, own
+        fit = local_fit(sums, tile.indices, tile.rows.y, own, self.grid.bandwidth)
+        if tile.rows.max_information < np.inf:
+            fit.trust[:] /= np.maximum(information(fit, tile.rows) / tile.rows.max_information, 1)
+        return fit, sums, own
 
     def pulls(self, tile: Placed) -> Pulls:
         fit, sums, own = self.fit(tile)

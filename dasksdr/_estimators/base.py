@@ -17,11 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._blocks.centring import project
 from .._data.containers import as_rows
 from .._data.labelled import SampleDims, find_sample_dims
+from .._data.location import PathLike
+from .._data.model_store import read_model, write_model
 from .._data.outputs import map_rows
 from .._data.table import LABELLED
 from .._fitting.faults import name_columns
 from .._fitting.survey import Survey, survey
 from .._fitting.whitening import Whitening, feature_scale, whiten
+from .saving import from_dataset, to_dataset
 from .warnings import NoSignalWarning, RedundantFeatureWarning
 
 _FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
@@ -73,6 +76,34 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             output_names=self.get_feature_names_out(),
             output_dim="component",
         )
+
+    def to_xarray(self) -> xr.Dataset:
+        """The whole fitted model as a Dataset, labelled by ``component`` and ``feature``.
+
+        Its variables are the fitted arrays, without their trailing underscores.
+        """
+        check_is_fitted(self)
+        return to_dataset(self, _estimator_classes())
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        overwrite: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        """Write the fitted model as a small Zarr store, for `dasksdr.load`.
+
+        Parameters
+        ----------
+        path : path or fsspec URL
+            Where to write.
+        overwrite : bool, default=False
+            Whether to replace a model that is already there. A failure leaves that one whole.
+        storage_options : dict, optional
+            Passed to the fsspec file system.
+        """
+        write_model(self.to_xarray(), path, overwrite=overwrite, storage_options=storage_options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
@@ -226,3 +257,30 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             sample_dims=sample_dims,
             allow_nan=self.missing == "drop",
         )
+
+
+def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Any:
+    """Read a model that `save` wrote. No code in the store is run.
+
+    Parameters
+    ----------
+    path : path or fsspec URL
+        The store.
+    storage_options : dict, optional
+        Passed to the fsspec file system.
+
+    Returns
+    -------
+    estimator
+        Fitted, with the same parameters and the same predictions.
+    """
+    return from_dataset(read_model(path, storage_options=storage_options), _estimator_classes())
+
+
+def _estimator_classes(parent: type = BaseSDR) -> dict[str, type]:
+    """This package's own estimators, by name."""
+    classes = {}
+    for child in parent.__subclasses__():
+        if child.__module__.startswith(__package__):
+            classes |= {child.__name__: child} | _estimator_classes(child)
+    return classes

@@ -20,7 +20,7 @@ from .._solvers.cayley import cayley_step
 from .._solvers.lasso import identity_on, pivot_anchors
 from .._solvers.newton import newton_step
 from .smoothing import SmoothingSDR
-from .tables import coefficient_table, feature_labels, test_table
+from .tables import coefficient_table, feature_labels, feature_table
 
 Variance = str | Callable[[np.ndarray], np.ndarray]
 
@@ -94,7 +94,7 @@ class EstimatingEquations(SmoothingSDR):
             feature that is redundant, or that the sparse estimator left out, has no test: its
             ``df`` is 0 and the others are NaN.
         """
-        return test_table(self._fitted_inference(), feature_labels(self))
+        return feature_table(self._fitted_inference(), feature_labels(self))
 
     def _fitted_inference(self) -> Inference:
         check_is_fitted(self)

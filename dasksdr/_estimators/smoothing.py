@@ -88,7 +88,7 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
         check_features(rows.feature_names, rows.n_features, names, self.n_features_in_, owner)
         if rows.n_responses != self.n_responses_:
             raise ValueError(
-                f"y has {rows.n_responses} column(s), but {owner} was fitted to {self.n_responses_}."
+                f"y has {rows.n_responses} column(s), but the fit had {self.n_responses_}."
             )
         return r_squared(rows, self.predictor_, self.missing)
 

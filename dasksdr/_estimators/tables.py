@@ -55,7 +55,7 @@ def coefficient_table(
     return table
 
 
-def test_table(inference: Inference, labels: pd.Index) -> pd.DataFrame:
+def feature_table(inference: Inference, labels: pd.Index) -> pd.DataFrame:
     table = pd.DataFrame({"statistic": np.nan, "df": 0, "p_value": np.nan}, labels)
     if len(inference.features) > len(inference.estimate) or len(inference.features) < len(labels):
         for column, values in enumerate(inference.feature_tests()):

@@ -1,7 +1,6 @@
 """Choose the number of indices: add one for as long as it predicts better than chance would."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from .._blocks.local_linear import LocalFit
 from .problem import Problem
 from .search import search
 from .settings import Settings
-from .tuning import link_fit, settle
+from .tuning import improve, link_fit, settle, tune
 
 LEVEL = 0.025
 # A useless index still gains about 2 noise variances for each coefficient, since the coefficients
@@ -23,11 +22,6 @@ OPTIMISM = 2.5
 MIN_GAIN = 0.002
 
 
-class Candidate(NamedTuple):
-    basis: np.ndarray
-    fit: LocalFit
-
-
 def choose_dimension(
     problem: Problem, settings: Settings, selection_cost: float = 0.0
 ) -> tuple[np.ndarray, pd.DataFrame]:
@@ -35,28 +29,31 @@ def choose_dimension(
 
     `selection_cost` is the optimism, in noise variances, of features that were picked from many.
     """
+    settings = replace(settings, bandwidth=None, variance="auto")
     sample, q = problem.sample, problem.whitening.matrix.shape[1]
     centred = sample.y - np.average(sample.y, axis=1, weights=sample.weight, keepdims=True)
     no_link = LocalFit(centred, np.empty((len(centred), 0, len(sample))), np.ones(len(sample)))
-    chosen, total = Candidate(np.empty((0, q)), no_link), problem.loss(no_link)
+    basis, fit, weighted = np.empty((0, q)), no_link, problem
     evidence = [(0, 0.0, np.nan, np.nan, np.nan)]
     for d in range(1, min(q, MAX_RESOLVED_AXES) + 1):
         settings.announce(f"trying {d} direction(s)")
-        start = search(problem, d, chosen.basis if d > 1 else None).basis
-        tuned, _ = settle(problem, start, replace(settings, bandwidth=None))
-        candidate = Candidate(tuned.basis, link_fit(tuned))
-        optimism = OPTIMISM * (q - d) + selection_cost
-        gain, stderr = _compare(problem, chosen.fit, candidate.fit, optimism)
-        p_value = ndtr(-gain / stderr)
-        evidence.append(
-            (d, 1 - problem.loss(candidate.fit) / total, gain / total, stderr / total, p_value)
-        )
-        explained = evidence[-2][1]
-        if p_value > LEVEL or gain / total < MIN_GAIN * min(explained, 1 - explained):
+        # Both links are judged under the smaller one's weights. Without them, a few noisy or steep
+        # rows would set its basis, and a further index would gain by making up for that.
+        start = search(weighted, d, basis if d > 1 else None).basis
+        larger = settle(weighted, start, settings)[0]
+        larger_fit = link_fit(larger)
+        gain, stderr = _compare(weighted, fit, larger_fit, OPTIMISM * (q - d) + selection_cost)
+        total, p_value = weighted.loss(no_link), ndtr(-gain / stderr)
+        r2 = 1 - problem.loss(larger_fit) / problem.loss(no_link)
+        evidence.append((d, r2, gain / total, stderr / total, p_value))
+        left = weighted.loss(fit)
+        if p_value > LEVEL or gain < MIN_GAIN * min(left, total - left):
             break
-        chosen = candidate
+        chosen, _ = improve(tune(problem, larger.basis, settings), settings)
+        basis, fit = chosen.basis, link_fit(chosen)
+        weighted = problem.reweighted(chosen.problem.sample.weight / sample.weight)
     columns = ["n_components", "r2", "gain", "stderr", "p_value"]
-    return chosen.basis, pd.DataFrame(evidence, columns=columns).set_index("n_components")
+    return basis, pd.DataFrame(evidence, columns=columns).set_index("n_components")
 
 
 def _compare(

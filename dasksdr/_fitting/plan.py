@@ -74,7 +74,10 @@ def tune_on_pilot(
     settings.announce("tuning on the pilot")
     tuned = tune(prepared.problem, start, settings)
     preparation = replace(
-        prepared.preparation, emphasis=tuned.problem.sample.emphasis, fitted_weights=tuned.weights
+        prepared.preparation,
+        emphasis=tuned.problem.sample.emphasis,
+        max_information=tuned.problem.sample.max_information,
+        fitted_weights=tuned.weights,
     )
     if not found.pilot_is_everything or settings.per_chunk or settings.first_chunk_hessian:
         tuned, _ = improve(tuned, settings)

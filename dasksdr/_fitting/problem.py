@@ -1,6 +1,7 @@
 """Rows in memory, on which a basis can be smoothed and evaluated at no cost in reads."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from .._blocks.link import Link
 from .._blocks.local_linear import LocalFit, n_moments
 from .._blocks.products import kronecker_sum, symmetric
 from .._blocks.sample import Projection, Sample
-from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
+from .._blocks.smoother import Placed, Smoother, information, join_fits, place, squared_errors
 from .._blocks.terms import Ranges, Terms, Wanted
 from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic, Step
@@ -18,6 +19,7 @@ from .whitening import Whitening
 
 # A grid's sums leave every block, so their size is bounded; and few rows need few nodes.
 MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_500_000, 10
+ROWS_PER_COEFFICIENT, MIN_INFORMATIVE_ROWS = 6, 60
 # Residuals this small against y's spread are rounding error, not noise.
 MIN_DISPERSION = 1e-20
 
@@ -64,6 +66,24 @@ class Problem:
 
     def reweighted(self, factor: np.ndarray) -> "Problem":
         return replace(self, sample=self.sample.reweighted(factor))
+
+    def guarded(self, basis: np.ndarray, bandwidth: np.ndarray) -> "Problem":
+        """Cap each row's share of the information about the basis.
+
+        Under a link that grows fast, a few rows in the tail would hold most of it, just where the
+        smoother is worst, and the basis would bend to fit them.
+        """
+        problem = self.with_sample(max_information=np.inf)
+        fit = problem.fit(basis, problem.grid(basis, bandwidth))
+        shares = np.sort(information(fit, problem.sample) * fit.trust)[::-1]
+        rows = min(max(ROWS_PER_COEFFICIENT * basis.size, MIN_INFORMATIVE_ROWS), len(self) // 10)
+        # The cap if the first 0, 1, 2, ... rows are at it, and it is one part in `rows` of the sum.
+        caps = np.cumsum(shares[::-1])[::-1][:rows] / np.arange(rows, 0, -1)
+        capped = np.count_nonzero(shares[:rows] > caps)
+        return self.with_sample(max_information=caps[capped]) if 0 < capped < rows else problem
+
+    def with_sample(self, **changes: Any) -> "Problem":
+        return replace(self, sample=replace(self.sample, **changes))
 
     def whitened(self) -> np.ndarray:
         return (self.sample.x - self.whitening.mean) @ self.whitening.matrix

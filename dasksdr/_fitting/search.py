@@ -39,7 +39,7 @@ def search(problem: Problem, d: int, smaller: np.ndarray | None = None) -> Desce
 
 def model_error(model: Quadratic) -> float:
     """The expected distance between projections, if the weights are right."""
-    d, q = model.basis.shape
+    d = len(model.basis)
     inside = np.kron(np.eye(d), model.basis.T @ model.basis)
     hessian = model.damped_hessian()
     variances = np.linalg.inv(hessian + inside * np.trace(hessian) * 1e6).diagonal()
@@ -71,6 +71,8 @@ def _best_start(
 
     nested = [] if smaller is None else islice(extend(smaller), 1)
     for basis in chain(known, nested, starts.bases(d), second_thoughts()):
+        if not found:
+            problem = problem.guarded(basis, bandwidth)
         found.append(problem.descend(basis, bandwidth, POLISH))
         found.sort(key=lambda descent: descent.last.loss)
         if len(found) > 1 + len(known) and _agree(*found[:2]):

@@ -36,7 +36,8 @@ def rough(settings: Settings) -> Stopping:
 
 
 def retune(tuned: Tuned, settings: Settings) -> Tuned:
-    """Choose the bandwidths again, unless the user has fixed them."""
+    """Set the guard again, and the bandwidths unless the user has fixed them."""
+    tuned = replace(tuned, problem=tuned.problem.guarded(tuned.basis, tuned.bandwidth))
     if settings.bandwidth is not None:
         return tuned
     basis, bandwidth = shape_kernel(tuned.problem, tuned.basis, tuned.bandwidth)
@@ -65,17 +66,17 @@ def tune(problem: Problem, basis: np.ndarray, settings: Settings) -> Tuned:
     rows = max(TUNING_ROWS, 100 * basis.shape[1])
     tuned, descent = settle(problem.head(rows), basis, settings)
     if np.count_nonzero(problem.sample.emphasis) > 1:
-        tuned, descent = improve(_balance_responses(tuned), settings)
+        tuned, descent = improve(retune(_balance_responses(tuned), settings), settings)
     if settings.variance in ("auto", "kernel"):
         tuned = _weigh(tuned, descent, settings)
     if len(problem) <= rows:
         return tuned
 
-    problem = replace(
-        problem, sample=replace(problem.sample, emphasis=tuned.problem.sample.emphasis)
-    )
+    problem = problem.with_sample(emphasis=tuned.problem.sample.emphasis)
     if tuned.weights is not None:
         problem = problem.reweighted(tuned.weights(problem.sample.x))
+    if tuned.problem.sample.max_information < np.inf:
+        problem = problem.guarded(tuned.basis, tuned.bandwidth)
     tuned = replace(tuned, problem=problem)
     if settings.bandwidth is not None:
         return tuned
@@ -92,8 +93,7 @@ def _balance_responses(tuned: Tuned) -> Tuned:
     fit, sample = link_fit(tuned), tuned.problem.sample
     noise = np.square(fit.residual) @ (sample.weight * fit.trust)
     emphasis = (sample.emphasis > 0) / (noise + 1e-12 * len(sample))
-    sample = replace(sample, emphasis=emphasis / emphasis.sum())
-    return replace(tuned, problem=replace(tuned.problem, sample=sample))
+    return replace(tuned, problem=tuned.problem.with_sample(emphasis=emphasis / emphasis.sum()))
 
 
 def _weigh(plain: Tuned, descent: Descent, settings: Settings) -> Tuned:

@@ -30,7 +30,7 @@ class Quadratic:
         return change - change @ self.basis.T @ self.basis
 
     def damped_hessian(self) -> np.ndarray:
-        """The Hessian with the damping, and a floor on it that bounds steps along flat directions."""
+        """The Hessian with the damping, and a floor that bounds steps along flat directions."""
         hessian = self.hessian.copy()
         floor = self.dispersion * self.n_free + 1e-12 * np.trace(hessian) / len(hessian)
         hessian.flat[:: len(hessian) + 1] += self.damping + floor
