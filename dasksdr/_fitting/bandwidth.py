@@ -5,6 +5,8 @@ import functools
 import numpy as np
 
 from .._blocks.grid import Extent
+from .._blocks.local_linear import LocalFit
+from .._blocks.smoother import information
 from .._solvers.quadratic import leading
 from .problem import Problem
 
@@ -58,31 +60,39 @@ def cross_validate(problem: Problem, basis: np.ndarray, guess: np.ndarray) -> np
     """The multiple of `guess` that does best on rows left out one at a time."""
     extent = Extent.of(problem.indices(basis))
     max_nodes = problem.max_nodes(len(basis), len(problem))
+    guess = extent.grid(guess, max_nodes).bandwidth
+    unguarded = problem.with_sample(max_information=np.inf)
 
     @functools.cache
-    def attempt(power: int) -> tuple[float, float]:
-        """The log of the multiple that fits in the grid, and its loss."""
+    def fit(power: int) -> tuple[float, LocalFit]:
+        """The log of the nearest multiple that the grid allows, and the link there."""
         grid = extent.grid(guess * SEARCH_FACTOR**power, max_nodes)
-        return np.log(grid.bandwidth[0] / guess[0]), problem.loss(problem.fit(basis, grid))
+        multiple = np.log(grid.bandwidth[0] / guess[0])
+        if power < 0 and multiple > fit(power + 1)[0] - 0.05:
+            return fit(power + 1)
+        return multiple, unguarded.fit(basis, grid)
 
-    guess = extent.grid(guess, max_nodes).bandwidth
+    # A bandwidth must not win by changing which rows count. So the guard on steep rows is held
+    # fixed, and the loss is charged for any of their information that goes untrusted.
+    stakes = information(fit(0)[1], problem.sample) * (fit(0)[1].trust > 0.01) + 1e-300
+    guard = 1 / np.maximum(stakes / problem.sample.max_information, 1)
+    stakes *= guard / (stakes @ guard)
+
+    @functools.cache
+    def loss(power: int) -> float:
+        link = fit(power)[1]
+        trust, kept = link.trust * guard, link.trust @ stakes
+        return trust @ problem.row_losses(link) / (trust.sum() * kept) if kept > 0 else np.inf
+
     best = 0
-    while (
-        attempt(best - 1)[1] < attempt(best)[1] and attempt(best - 1)[0] < attempt(best)[0] - 0.05
-    ):
+    while loss(best - 1) < loss(best):
         best -= 1
-    while (
-        attempt(best + 1)[1] <= attempt(best)[1]
-        and guess.min() * SEARCH_FACTOR**best < MAX_BANDWIDTH
-    ):
+    while loss(best + 1) <= loss(best) and guess.min() * SEARCH_FACTOR**best < MAX_BANDWIDTH:
         best += 1
-    logs, losses = np.transpose([attempt(best + i) for i in (-1, 0, 1)])
+    logs, losses = np.transpose([(fit(best + i)[0], loss(best + i)) for i in (-1, 0, 1)])
     # Where the grid's size is the limit, the kernel is already wider than it should be.
-    return (
-        guess
-        * np.exp(_lowest_point(logs, losses))
-        * (GRADIENT_ALLOWANCE if logs[0] < logs[1] else 1)
-    )
+    allowance = GRADIENT_ALLOWANCE if logs[0] < logs[1] else 1
+    return guess * np.exp(_lowest_point(logs, losses)) * allowance
 
 
 def _lowest_point(x: np.ndarray, y: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import pandas as pd
 from .._blocks.link import Link
 from .._blocks.products import symmetric
 from .._solvers.quadratic import Step, leading, polar
+from .calibration import calibrate
 from .descent import Descent, Evaluation, Record, descend
 from .dimension import choose_dimension
 from .preparation import Prepared
@@ -79,9 +80,11 @@ def tune_on_pilot(
         max_information=tuned.problem.sample.max_information,
         fitted_weights=tuned.weights,
     )
+    calibration = None
     if not found.pilot_is_everything or settings.per_chunk or settings.first_chunk_hessian:
-        tuned, _ = improve(tuned, settings)
-    return Reader(found, preparation, tuned, settings)
+        tuned, descent = improve(tuned, settings)
+        calibration = None if settings.per_chunk else calibrate(tuned.problem, descent.last)
+    return Reader(found, preparation, tuned, settings, calibration)
 
 
 def final_rounds(reader: Reader, step: Step) -> Fit:
@@ -91,6 +94,8 @@ def final_rounds(reader: Reader, step: Step) -> Fit:
             tuned.basis, tuned.bandwidth, settings.stopping, step, settings.sandwich
         )
         last = descent.last
+        if settings.sandwich:
+            last = calibrate(tuned.problem, last)(last)
         link = tuned.problem.link(last.model.basis, last.grid, last.terms.binned)
     else:
         descent = descend(reader, step, tuned.basis, settings.stopping)

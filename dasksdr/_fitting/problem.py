@@ -120,6 +120,10 @@ class Problem:
         terms = self.method.own_terms(grid, self.placed(basis, grid), wanted)
         return evaluation(terms, self.whitening, basis, grid)
 
+    def score(self, basis: np.ndarray, grid: Grid) -> np.ndarray:
+        terms = self.method.own_terms(grid, self.placed(basis, grid), Wanted(hessian=False))
+        return terms.score @ tangent_map(self.whitening, basis)
+
     def descend(
         self,
         basis: np.ndarray,

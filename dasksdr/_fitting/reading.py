@@ -9,6 +9,7 @@ from .._blocks.grid import Grid
 from .._blocks.round import PerChunkRound, PooledRound, Preparation, Round
 from .._blocks.terms import Terms, Wanted, add_terms
 from .bandwidth import rescale
+from .calibration import Calibration
 from .descent import Evaluation
 from .problem import evaluation, projection
 from .settings import Settings
@@ -24,6 +25,7 @@ class Reader:
     preparation: Preparation
     tuned: Tuned
     settings: Settings
+    calibration: Calibration | None
     reads: int = field(default=0, init=False)
     feature_moments: Any = field(default=None, init=False)  # of a working set, over all rows
 
@@ -100,4 +102,9 @@ class Reader:
         terms = self.read(job)
         self.feature_moments = terms.feature_moments or self.feature_moments
         lagged = not (per_chunk or self.found.pilot_is_everything)
-        return evaluation(terms, pilot.whitening, basis, self.pooled_grid, lagged)
+        found = evaluation(terms, pilot.whitening, basis, self.pooled_grid, lagged)
+        if self.calibration is None:
+            return found
+        # Both of the Hessian's errors fall with the square of the bandwidth.
+        narrowing = np.mean(self.pooled_grid.bandwidth / self.pilot_grid.bandwidth)
+        return self.calibration.shrunk(1 if previous is None else narrowing**2)(found)
