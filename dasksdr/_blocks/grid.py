@@ -49,12 +49,14 @@ class Extent:
     upper: np.ndarray
 
     @classmethod
-    def of(cls, indices: np.ndarray) -> "Extent":
-        """The extent of indices (d, n)."""
+    def of(cls, indices: np.ndarray, n_rows: int = 0) -> "Extent":
+        """The extent of indices (d, n), or what to expect of `n_rows` rows like them."""
         centre = np.median(indices, axis=1)
         offsets = indices - centre[:, None]
         scale = np.maximum(np.abs(offsets).mean(axis=1) * math.sqrt(math.pi / 2), 1e-8)
         ends = np.stack([offsets.min(axis=1), offsets.max(axis=1)]) / scale
+        if n_rows > indices.shape[1]:
+            ends *= 1.1 * math.sqrt(math.log(n_rows) / math.log(indices.shape[1]))
         lower, upper = ends / np.sqrt(1 + (ends / WARP_BOUND) ** 2)
         return cls(centre, scale, lower, upper)
 

@@ -27,6 +27,7 @@ class Evaluation:
     terms: Terms
     grid: Grid  # on which `terms.binned` lies
     lagged: bool = False  # whether the smoother came from an earlier basis
+    provisional: bool = False  # whether it came from the pilot, so that the next loss differs anyway
 
 
 # Takes a basis and the evaluation that the step to it came from.
@@ -90,7 +91,7 @@ def descend(
         gain = current.loss - latest.loss
         accepted = gain > -slack
         if latest.lagged:
-            accepted = gain > -slack - LAGGED_LOSS_SLACK * current.loss
+            accepted = current.provisional or gain > -slack - LAGGED_LOSS_SLACK * current.loss
             gain = np.vdot(current.model.score + latest.model.score, change)  # trapezoid rule
         if gain > predicted - 0.75 * abs(predicted) and accepted:
             damping = damping / 4 if damping > model.dispersion * model.n_free else 0.0

@@ -39,14 +39,14 @@ def comparable_loss(loss: float, trust: float, rows: float) -> float:
 
 
 def evaluation(
-    terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid, lagged: bool = False
+    terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid
 ) -> Evaluation:
     d, to_tangent = len(basis), tangent_map(whitening, basis)
     hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
     dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
     model = Quadratic(basis, terms.score @ to_tangent, hessian, max(dispersion, MIN_DISPERSION))
     return Evaluation(
-        model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid, lagged
+        model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid
     )
 
 
@@ -97,8 +97,9 @@ class Problem:
 
     def grid(self, basis: np.ndarray, bandwidth: np.ndarray, n_rows: int | None = None) -> Grid:
         """A grid over these rows' indices, for smoothing `n_rows` rows like them."""
-        max_nodes = self.max_nodes(len(basis), n_rows or len(self))
-        return Extent.of(self.indices(basis)).grid(bandwidth, max_nodes)
+        n_rows = n_rows or len(self)
+        extent = Extent.of(self.indices(basis), n_rows)
+        return extent.grid(bandwidth, self.max_nodes(len(basis), n_rows))
 
     def placed(self, basis: np.ndarray, grid: Grid) -> list[Placed]:
         project = projection(self.whitening, basis)

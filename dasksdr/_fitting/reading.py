@@ -1,6 +1,6 @@
 """Evaluate a basis on all the data, at one read each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,8 @@ class Reader:
         terms = self.read(job)
         self.feature_moments = terms.feature_moments or self.feature_moments
         lagged = not (per_chunk or self.found.pilot_is_everything)
-        found = evaluation(terms, pilot.whitening, basis, self.pooled_grid, lagged)
+        found = evaluation(terms, pilot.whitening, basis, self.pooled_grid)
+        found = replace(found, lagged=lagged, provisional=lagged and previous is None)
         if self.calibration is None:
             return found
         # Both of the Hessian's errors fall with the square of the bandwidth.

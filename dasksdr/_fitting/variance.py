@@ -14,6 +14,8 @@ from .._blocks.variance import KernelWeights, RampWeights, Weights
 from .problem import Problem
 
 KNOT_QUANTILES = np.array([0.001, 0.02, 0.2, 0.5, 0.8, 0.98, 0.999])
+PIECES = len(KNOT_QUANTILES) - 1
+MAX_EXTRAPOLATION = 10.0  # of the log variance, beyond the outer knots
 MAX_FEATURES, MAX_RAMPS, SCORING_STEPS = 8, 20, 4
 # A ramp enters when its squared t statistic passes this: about one false ramp in twenty fits.
 ENTRY = 14.0
@@ -46,12 +48,18 @@ def fit_ramps(problem: Problem, fit: LocalFit, mean: tuple[Projection, Link]) ->
         return None
 
     used, positions = np.unique(chosen[:, 0], return_inverse=True)
+    knots = knots[used]
     ramps = [
-        (int(position), knots[covariate, lower], knots[covariate, upper], slope)
-        for position, (covariate, lower, upper), slope in zip(
-            positions, chosen, slopes, strict=True
-        )
+        (int(j), knots[j, lower], knots[j, upper], slope)
+        for j, (_, lower, upper), slope in zip(positions, chosen, slopes, strict=True)
     ]
+    # Larger data reach further. A variance that rises at the edge goes on rising, up to a point.
+    for outwards, end, at_end in [(-1, 0, chosen[:, 1] == 0), (1, -1, chosen[:, 2] == PIECES)]:
+        for j, slope in enumerate(np.bincount(positions, slopes * at_end)):
+            if slope * outwards > 0:
+                edge = knots[j, end]
+                ramps.append((j, *sorted([edge, edge + MAX_EXTRAPOLATION / slope]), slope))
+                intercept -= slope * edge
     kept = used[used < len(directions)]
     model = RampWeights(
         Projection(linear.directions[kept], linear.offset[kept]),
@@ -92,13 +100,13 @@ def _select_ramps(
 
     Returns each ramp's (covariate, lower knot, upper knot), their slopes, and the intercept.
     """
-    (m, n), pieces = covariates.shape, knots.shape[1] - 1
+    m, n = covariates.shape
     segments = np.clip(covariates[:, None], knots[:, :-1, None], knots[:, 1:, None]).reshape(-1, n)
     means = segments.mean(axis=1)
     segments -= means[:, None]
     # A ramp is a run of consecutive segments, so their Gram matrix is all that selection needs.
-    lower, upper = np.triu_indices(pieces + 1, 1)
-    runs = (lower[:, None] <= np.arange(pieces)) & (np.arange(pieces) < upper[:, None])
+    lower, upper = np.triu_indices(PIECES + 1, 1)
+    runs = (lower[:, None] <= np.arange(PIECES)) & (np.arange(PIECES) < upper[:, None])
     ramps = np.kron(np.eye(m), runs)
     crossed = ramps @ (segments @ segments.T)
     level, log_variance = 0.0, np.zeros(n)
