@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dasksdr._blocks.moments import moments
+from dasksdr._data import grid
 from dasksdr._data.containers import as_rows
 from dasksdr._fitting.pilot import PILOT_ROWS, Sampler, pilot_size
 from dasksdr._fitting.survey import survey
@@ -66,12 +67,29 @@ def test_unusable_rows_are_left_out_everywhere():
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.integers(1, 500), st.integers(1, 500), st.integers(1, 50))
 def test_the_sampler_does_not_depend_on_the_blocks(n_rows, n_runs, size):
-    sampler = Sampler(n_rows, n_runs, seed=3)
-    whole = sampler.pick(0, n_rows)
-    pieces = [s + sampler.pick(s, min(size, n_rows - s)) for s in range(0, n_rows, size)]
+    whole, _ = Sampler(((n_rows,),), n_runs, seed=3).pick(0)
+    sizes = (0, *grid.regular(n_rows, size), 0)
+    pieces = [Sampler((sizes,), n_runs, seed=3).pick(chunk)[1] for chunk in range(len(sizes))]
     np.testing.assert_array_equal(np.concatenate(pieces), whole)
     assert 0 <= len(whole) - min(n_rows, n_runs) <= 1
     assert np.all(np.diff(whole) > 0)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.integers(1, 6), min_size=1, max_size=3), min_size=2, max_size=3),
+    st.integers(1, 300),
+)
+def test_the_sampler_numbers_a_cube_in_c_order(chunks, n_runs):
+    shape = [sum(sizes) for sizes in chunks]
+    cube = np.arange(np.prod(shape)).reshape(shape)
+    sampler, found = Sampler(chunks, n_runs, seed=3), []
+    for chunk, box in enumerate(grid.boxes(chunks)):
+        positions, numbers = sampler.pick(chunk)
+        np.testing.assert_array_equal(cube[box].ravel()[positions], numbers)
+        found.extend(numbers)
+    flat, _ = Sampler(((cube.size,),), n_runs, seed=3).pick(0)
+    np.testing.assert_array_equal(sorted(found), flat)
 
 
 def test_the_pilot_depends_on_the_seed_but_not_on_chunking_or_periods():

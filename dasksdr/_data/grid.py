@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, product
 
+import numpy as np
+
 Chunks = tuple[tuple[int, ...], ...]  # the sizes along each axis, as in Dask
 Box = tuple[slice, ...]
 
@@ -67,6 +69,16 @@ def boxes(chunks: Chunks) -> list[Box]:
 
 def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(span.stop - span.start for span in box)
+
+
+def lines(chunk_edges: Sequence[np.ndarray], chunk: int) -> tuple[np.ndarray, int]:
+    """A chunk as lines along the last axis: where each starts in C order, and their length."""
+    position = np.unravel_index(chunk, [len(ends) - 1 for ends in chunk_edges])
+    *outer, (start, stop) = (ends[i : i + 2] for ends, i in zip(chunk_edges, position, strict=True))
+    firsts = np.ix_(*(np.arange(*span) for span in outer), np.array([start]))
+    # A partition may be empty, and then starts beyond the grid if it is the last.
+    shape = [ends[-1] for ends in chunk_edges]
+    return np.ravel(np.ravel_multi_index(firsts, shape, mode="clip")), int(stop - start)
 
 
 def overlaps(chunk_edges: list[int], span: slice) -> Iterator[tuple[int, slice, slice]]:

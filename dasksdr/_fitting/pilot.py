@@ -1,13 +1,15 @@
 """Choose a sample of rows that fits in memory and does not depend on how the data are chunked."""
 
-from dataclasses import dataclass
+import math
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from pandas.util import hash_array
 
+from .._data import grid
 from .._data.block import Block
 
 PILOT_ROWS = 100_000
@@ -18,35 +20,54 @@ def pilot_size(n_columns: int) -> int:
     return max(1, min(PILOT_ROWS, PILOT_BYTES // (8 * n_columns)))
 
 
-@dataclass(frozen=True)
+class Picked(NamedTuple):
+    """Rows of the pilot, and their numbers in the C order of all samples."""
+
+    rows: Block
+    numbers: np.ndarray
+
+
 class Sampler:
     """Cuts the row numbers into equal runs and picks one from each by a hash.
 
     That spreads the sample over sorted data, and avoids locking on to a period as a stride would.
+    Rows are numbered in C order over the sample dimensions, whatever the blocks are.
     """
 
-    n_rows: int
-    n_runs: int
-    seed: int
+    def __init__(self, chunks: grid.Chunks, n_runs: int, seed: int) -> None:
+        self.edges = [np.array(grid.edges(sizes)) for sizes in chunks]
+        self.run_length = math.prod(map(sum, chunks)) / n_runs
+        self.seed = seed
 
-    def pick(self, start: int, length: int) -> np.ndarray:
-        """The sampled positions in the block of `length` rows that begins at row `start`."""
-        if self.n_runs >= self.n_rows:
-            return np.arange(length)
-        run_length = self.n_rows / self.n_runs
-        runs = np.arange(
-            max(int(start / run_length) - 1, 0), int((start + length) / run_length) + 2
-        )
-        first, stop = ((run * run_length).astype(np.int64) for run in (runs, runs + 1))
-        hashes = hash_array(runs.astype(np.uint64) + np.uint64(self.seed << 32)) >> np.uint64(1)
-        positions = first + hashes.astype(np.int64) % (stop - first) - start
-        return positions[(positions >= 0) & (positions < length)]
+    def pick(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of a block's sampled rows, and their numbers."""
+        starts, length = grid.lines(self.edges, chunk)
+        numbers = self._candidates(starts[:, None], length)
+        offsets = numbers - starts[:, None]
+        inside = (offsets >= 0) & (offsets < length)
+        positions = offsets + length * np.arange(len(starts))[:, None]
+        return positions[inside], numbers[inside]
+
+    def _candidates(self, starts: np.ndarray, length: int) -> np.ndarray:
+        """For each line of rows, the picks of all the runs that can meet it."""
+        if self.run_length <= 1:
+            return starts + np.arange(length)
+        earliest = np.maximum((starts / self.run_length).astype(np.int64) - 1, 0)
+        runs = earliest + np.arange(int(length / self.run_length) + 4)
+        first, stop = ((run * self.run_length).astype(np.int64) for run in (runs, runs + 1))
+        keys = runs.ravel().astype(np.uint64) + np.uint64(self.seed << 32)
+        hashes = (hash_array(keys) >> np.uint64(1)).astype(np.int64)
+        return first + hashes.reshape(runs.shape) % (stop - first)
 
 
-def join_blocks(blocks: list[Block]) -> Block:
-    """One block with the rows of all, in order."""
+def join_picked(picked: list[Picked]) -> Block:
+    """One block with the rows of all, in the order of their numbers."""
+    blocks = [part.rows for part in picked]
     fields = [name for name, value in vars(blocks[0]).items() if np.ndim(value) > 0]
-    return Block(**{name: _join([getattr(block, name) for block in blocks]) for name in fields})
+    joined: dict[str, Any] = {name: _join([getattr(b, name) for b in blocks]) for name in fields}
+    pilot = Block(**joined)
+    numbers = np.concatenate([part.numbers for part in picked])
+    return pilot if np.all(np.diff(numbers) > 0) else pilot.take(np.argsort(numbers))
 
 
 def _join(arrays: list[np.ndarray]) -> np.ndarray:

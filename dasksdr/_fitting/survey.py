@@ -11,7 +11,7 @@ from .._data.block import Block
 from .._data.rows import Rows
 from .._data.values import MISSING_GROUP
 from .faults import Faults, find_faults, name_columns, refuse_faults
-from .pilot import Sampler, join_blocks, pilot_size
+from .pilot import Picked, Sampler, join_picked, pilot_size
 
 # Dropped rows thin the pilot. Below this share of its intended size, it is worth another read.
 _MIN_PILOT_SHARE = 0.25
@@ -31,7 +31,7 @@ class Survey:
     y_mean: np.ndarray  # (k,)
     y_covariance: np.ndarray  # (k, k)
     first_chunk: int  # the first block with usable rows
-    pilot: Block  # in the order of the data
+    pilot: Block  # in the order of the data, which for a cube is C order
     pilot_is_everything: bool
 
 
@@ -41,7 +41,7 @@ class _Findings:
     y: Moments
     faults: Faults
     usable_chunks: list[int]  # only the first is kept
-    samples: list[Block]
+    samples: list[Picked]
 
     def __add__(self, other: "_Findings") -> "_Findings":
         return _Findings(
@@ -55,11 +55,10 @@ class _Findings:
 
 def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
     """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p."""
-    starts = np.cumsum([0, *rows.block_sizes])
 
     def read(n_runs: int) -> _Findings:
-        sampler = Sampler(rows.n_rows, n_runs, seed)
-        inspect = partial(_inspect, starts=starts, sampler=sampler, diagonal=not covariance)
+        sampler = Sampler(rows.tiling.chunks, n_runs, seed)
+        inspect = partial(_inspect, sampler=sampler, diagonal=not covariance)
         return rows.reduce(inspect, partial(reduce, operator.add), name="survey")
 
     wanted = pilot_size(rows.n_features + rows.n_responses)
@@ -71,9 +70,9 @@ def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
     _refuse_degenerate(rows, n_samples, variance, np.diag(found.y.covariance))
 
     samples = found.samples
-    if sum(map(len, samples)) < min(_MIN_PILOT_SHARE * wanted, n_samples):
+    if sum(len(sample.rows) for sample in samples) < min(_MIN_PILOT_SHARE * wanted, n_samples):
         samples = read(wanted * rows.n_rows // n_samples).samples
-    pilot = join_blocks(samples)
+    pilot = join_picked(samples)
 
     usable = rows.complete() if faults.incomplete_rows else rows
     return Survey(
@@ -92,11 +91,11 @@ def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
     )
 
 
-def _inspect(block: Block, *, starts: np.ndarray, sampler: Sampler, diagonal: bool) -> _Findings:
+def _inspect(block: Block, *, sampler: Sampler, diagonal: bool) -> _Findings:
     def summarise(block: Block) -> tuple[Moments, Moments]:
         return moments(block.X, block.weight, diagonal=diagonal), moments(block.y, block.weight)
 
-    picked = sampler.pick(starts[block.chunk], len(block))
+    picked, numbers = sampler.pick(block.chunk)
     faults, usable = Faults(), block
     X, y = summarise(block)
     # Finite moments prove that all values are finite, so a clean block is never searched.
@@ -107,10 +106,11 @@ def _inspect(block: Block, *, starts: np.ndarray, sampler: Sampler, diagonal: bo
         and (block.groups is None or np.all(block.groups != MISSING_GROUP))
     ):
         faults, mask = find_faults(block)
-        picked, usable = picked[mask[picked]], block.take(mask)
+        picked, numbers, usable = picked[mask[picked]], numbers[mask[picked]], block.take(mask)
         X, y = summarise(usable)
     sample = usable if len(picked) == len(usable) else block.take(picked)
-    return _Findings(X, y, faults, [block.chunk] if len(usable) else [], [sample] if sample else [])
+    samples = [Picked(sample, numbers)] if sample else []
+    return _Findings(X, y, faults, [block.chunk] if len(usable) else [], samples)
 
 
 def _drop_weightless(block: Block) -> Block:
