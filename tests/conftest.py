@@ -2,8 +2,10 @@ from contextlib import contextmanager
 
 import dask
 import dask.threaded
+import fsspec
 import pytest
 from distributed import Client, LocalCluster
+from fsspec.implementations.memory import MemoryFileSystem
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +28,26 @@ def client(_connection):
     """A client of the shared cluster, which is the ambient scheduler for this test only."""
     with dask.config.set(scheduler=_connection), _connection.as_current():
         yield _connection
+
+
+class Locked(MemoryFileSystem):
+    """Storage that needs a token."""
+
+    protocol = "locked"
+
+    def __init__(self, token, **options):
+        super().__init__(**options)
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("locked://"))
+
+
+@pytest.fixture
+def locked_url(tmp_path):
+    """A free place that only opens with `storage_options={"token": ...}`."""
+    fsspec.register_implementation("locked", Locked, clobber=True)
+    return f"locked://{tmp_path.name}/store.zarr"
 
 
 class ComputeCounter:

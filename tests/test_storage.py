@@ -292,22 +292,8 @@ def test_urls(path, protocol, options):
     xr.testing.assert_identical(read_model(f"{url}.model", storage_options=options), MODEL)
 
 
-class Locked(MemoryFileSystem):
-    """Storage that needs a token."""
-
-    protocol = "locked"
-
-    def __init__(self, token, **options):
-        super().__init__(**options)
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("locked://"))
-
-
-def test_storage_options_reach_the_file_system(tmp_path):
-    fsspec.register_implementation("locked", Locked, clobber=True)
-    url, options = f"locked://{tmp_path.name}/table.zarr", {"token": "open"}
+def test_storage_options_reach_the_file_system(locked_url):
+    url, options = locked_url, {"token": "open"}
     to_zarr(X, Y, url, storage_options=options)
     assert_holds(url, storage_options=options)
     with pytest.raises(TypeError, match="token"):

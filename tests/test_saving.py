@@ -1,0 +1,289 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, clone
+from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
+
+import dasksdr
+from dasksdr import MAVE, OPG, PHD, SAVE, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
+from dasksdr._data.model_store import write_model
+from dasksdr._estimators.saving import from_dataset
+
+ESTIMATORS = [SemiparametricSDR, SparseSemiparametricSDR, MAVE, OPG, SIR, LassoSIR, SAVE, PHD]
+STORED = Path(__file__).parent / "stored"
+
+
+def table(n=600):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+    return X, (X.a + X.b + (X.a + X.b) ** 2 + 0.3 * rng.normal(size=n)).rename("y")
+
+
+X, Y = table()
+
+
+def assert_same(ours, theirs):
+    """Equal in value and in kind, all the way down."""
+    if isinstance(theirs, np.generic):
+        theirs = theirs.item()
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, pd.DataFrame):
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+    elif isinstance(theirs, np.ndarray):
+        assert_array_equal(ours, theirs, strict=True)
+    elif isinstance(theirs, BaseEstimator):
+        assert_same(*({k: v for k, v in vars(m).items() if k[0] != "_"} for m in (ours, theirs)))
+    elif isinstance(theirs, np.random.RandomState):
+        assert_same(ours.get_state(legacy=False), theirs.get_state(legacy=False))
+    elif is_dataclass(theirs):
+        assert_same(*([getattr(record, f.name) for f in fields(ours)] for record in (ours, theirs)))
+    elif isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        assert_same([ours[key] for key in theirs], list(theirs.values()))
+    elif isinstance(theirs, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    else:
+        np.testing.assert_equal(ours, theirs)
+
+
+def results(model, features):
+    found = {"transform": model.transform(features)}
+    if hasattr(model, "predict"):
+        found["predict"] = pd.DataFrame(model.predict(features))
+    if hasattr(model, "summary"):
+        found |= {"summary": model.summary(), "feature_tests": model.feature_tests()}
+    return found
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.zarr"
+
+
+@pytest.fixture
+def reload(path):
+    def saved_and_loaded(model):
+        model.save(path, overwrite=True)
+        return dasksdr.load(path)
+
+    return saved_and_loaded
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return {kind: kind().fit(X, Y) for kind in ESTIMATORS}
+
+
+@pytest.fixture(scope="module")
+def folder(fitted, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for kind, model in fitted.items():
+        model.save(folder / kind.__name__)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_nothing_is_lost(fitted, folder, kind):
+    model, loaded = fitted[kind], dasksdr.load(folder / kind.__name__)
+    assert_same(loaded, model)
+    assert_same(results(pickle.loads(pickle.dumps(loaded)), X), results(model, X))
+    assert_array_equal(clone(loaded).fit(X, Y).components_, model.components_)
+    xr.testing.assert_identical(loaded.to_xarray(), model.to_xarray())
+
+
+def test_a_new_process_gives_identical_results(fitted, folder, tmp_path):
+    script = (
+        "import pickle, sys, dasksdr, test_saving as t\n"
+        "models = [dasksdr.load(f'{sys.argv[1]}/{kind.__name__}') for kind in t.ESTIMATORS]\n"
+        "sys.stdout.buffer.write(pickle.dumps([t.results(model, t.X) for model in models]))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, folder], cwd=STORED.parent)
+    assert_same(pickle.loads(output), [results(model, X) for model in fitted.values()])
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_model_is_small_and_holds_no_rows(kind):
+    features, y = table(20_000)
+    model = kind(n_components=1).fit(features, y)
+    dataset = model.to_xarray()
+    assert dataset.nbytes + len(json.dumps(dataset.attrs)) < 50_000
+    assert len(pickle.dumps(model)) < 50_000
+    for variable in dataset.data_vars.values():
+        if variable.dtype.kind == "f":
+            assert not np.isin(variable, features).any()
+
+
+def test_a_store_is_small_and_plain_xarray_opens_it(fitted, folder):
+    store = folder / "SemiparametricSDR"
+    assert sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) < 200_000
+    opened = xr.open_zarr(store)
+    assert_array_equal(opened["components"], fitted[SemiparametricSDR].components_)
+    assert opened["feature"].values.tolist() == list("abcd")
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_the_dataset_is_labelled_and_is_a_copy(fitted, kind):
+    model = fitted[kind]
+    dataset = model.to_xarray()
+    assert next(iter(dataset)) == "components"
+    assert dataset["components"].sel(component=0, feature="b") == model.components_[0, 1]
+    assert dataset["n_samples"] == len(X)
+    evidence = model.dimension_evidence_
+    assert dataset["dimension_evidence_p_value"].sel(dimension=1) == evidence.loc[1, "p_value"]
+    assert not [dim for dim in dataset.dims if "axis" in dim]
+    assert not np.shares_memory(dataset["components"].values, model.components_)
+
+
+def test_the_dataset_can_go_to_netcdf(fitted, tmp_path):
+    model = fitted[SemiparametricSDR]
+    model.to_xarray().to_netcdf(tmp_path / "model.nc")
+    dataset = xr.load_dataset(tmp_path / "model.nc")
+    assert_same(from_dataset(dataset, {"SemiparametricSDR": SemiparametricSDR}), model)
+
+
+def test_hostile_names(reload):
+    names = ["../a/zarr.json", 'é "{x}"\n🌊\0', "", "feature"]
+    features = X.set_axis(names, axis=1)
+    responses = pd.DataFrame({"type": Y, "nan": X.a + X.b + X.c})
+    model = SemiparametricSDR(2).fit(features, responses)
+    loaded = reload(model)
+    assert_same(loaded, model)
+    assert_same(results(loaded, features), results(model, features))
+    assert loaded.to_xarray()["feature"].values.tolist() == names
+
+
+def test_the_sample_dimensions_of_a_cube(reload):
+    cube = xr.DataArray(X.to_numpy().reshape(4, 150, 4), dims=["time", "site", "variable"])
+    y = xr.DataArray(Y.to_numpy().reshape(4, 150), dims=["time", "site"])
+    model = SIR(1).fit(cube, y)
+    xr.testing.assert_identical(reload(model).transform(cube.T), model.transform(cube.T))
+
+
+@pytest.mark.filterwarnings("ignore::dasksdr.NoSignalWarning")
+@pytest.mark.parametrize("kind", [SemiparametricSDR, SparseSemiparametricSDR, LassoSIR])
+def test_a_model_of_no_components(reload, kind):
+    model = kind().fit(X, np.random.default_rng(1).normal(size=len(X)))
+    assert model.n_components_ == 0
+    assert_same(reload(model), model)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"tol": np.float32(0.3), "max_iter": np.int8(20), "verbose": np.False_},
+        {"init": np.array([[1, 1, 0, 0]]), "random_state": None, "sample_dims": ("a", "b")},
+        {
+            "init": [(1.0, 1.0, 0, 0)],
+            "random_state": np.random.RandomState(1),
+            "subspace": "central",
+        },
+        {"init": SIR(n_slices=4), "random_state": np.random.RandomState(np.random.PCG64(1))},
+        {"init": SIR(1).fit(X, Y), "sample_dims": ["a"]},
+        {"init": pd.DataFrame([[1.0, 1, 0, 0]], ["first"], ["a/b", "a/b", "", "."])},
+    ],
+)
+def test_odd_parameters(reload, parameters):
+    model = SemiparametricSDR(1, **parameters).fit(X, Y)
+    assert_same(reload(model), model)
+
+
+def test_a_fitted_outside_start_becomes_its_components(reload):
+    start = PCA(1).fit(X.to_numpy() + Y.to_numpy()[:, None] * [1, 1, 0, 0])
+    model = OPG(1, init=start).fit(X, Y).set_params(tol=np.inf)
+    loaded = reload(model)
+    assert_same([loaded.init, loaded.tol], [start.components_, np.inf])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("variance", lambda X: 1 + X[:, 0] ** 2), ("init", PCA(1))]
+)
+def test_code_is_not_stored(reload, name, value):
+    model = SemiparametricSDR(1, **{name: value}).fit(X, Y)
+    loaded = reload(model)
+    assert_same(results(loaded, X), results(model, X))
+    assert loaded.to_xarray().attrs == model.to_xarray().attrs
+    with pytest.raises(ValueError, match=f"saved without its {name}.*set_params"):
+        clone(loaded).fit(X, Y)
+    assert_array_equal(loaded.set_params(**{name: value}).fit(X, Y).components_, model.components_)
+
+
+def test_set_output_is_kept(reload):
+    model = SIR(1).set_output(transform="pandas").fit(X.to_numpy(), Y)
+    assert isinstance(reload(model).transform(X.to_numpy()), pd.DataFrame)
+
+
+def test_a_subclass_comes_back_as_its_parent(reload):
+    class Coarse(SIR):
+        def __init__(self, note="two slices"):
+            super().__init__(1, n_slices=2)
+            self.note = note
+
+    assert_same(reload(Coarse().fit(X, Y)), SIR(1, n_slices=2).fit(X, Y))
+
+
+def test_an_unfitted_model_is_not_saved(path):
+    with pytest.raises(NotFittedError):
+        SIR().save(path)
+    assert not path.exists()
+
+
+def test_overwriting_must_be_asked_for(fitted, path):
+    fitted[SIR].save(path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        fitted[PHD].save(path)
+    fitted[PHD].save(path, overwrite=True)
+    assert_same(dasksdr.load(path), fitted[PHD])
+
+
+def test_a_newer_version_is_refused(folder, path):
+    shutil.copytree(folder / "SIR", path)
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["dasksdr"]["version"] += 1
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+        dasksdr.load(path)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"estimator": "Path"},
+        {"state": '{"mean_": {"type": "Path", "fields": {}}}'},
+        {"state": '{"mean_": {"type": "Path"}}'},
+    ],
+)
+def test_only_known_classes_are_built(fitted, path, attrs):
+    write_model(fitted[SIR].to_xarray().assign_attrs(attrs), path)
+    with pytest.raises(ValueError, match="'Path', which is unknown"):
+        dasksdr.load(path)
+
+
+def test_a_url_with_storage_options(fitted, locked_url):
+    fitted[SIR].save(locked_url, storage_options={"token": "open"})
+    assert_same(dasksdr.load(locked_url, storage_options={"token": "open"}), fitted[SIR])
+    with pytest.raises(TypeError, match="token"):
+        dasksdr.load(locked_url)
+
+
+@pytest.mark.parametrize("name", ["SemiparametricSDR", "SparseSemiparametricSDR", "MAVE", "SIR"])
+def test_version_1_stays_readable(path, name):
+    shutil.unpack_archive(STORED / "models_v1.zip", path)
+    expected = json.loads((STORED / "models_v1.json").read_text())
+    model = dasksdr.load(path / name)
+    found = results(model, pd.DataFrame(expected["X"]))
+    assert type(model).__name__ == name
+    assert found.keys() == expected[name].keys()
+    for method, values in found.items():
+        assert_allclose(values, expected[name][method], rtol=1e-9, atol=1e-12)
