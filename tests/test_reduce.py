@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import threading
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +20,7 @@ import zarr
 from dask.utils import key_split
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
+from waiting import wait_until
 
 from dasksdr._data.blas import single_threaded_blas
 from dasksdr._data.containers import as_rows
@@ -35,13 +35,6 @@ def gram(block):
 
 def many_chunks(count):
     return as_rows(da.ones((count, 2), chunks=(1, 2)), da.ones(count, chunks=1), keep_chunks=True)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
 
 
 def test_a_read_is_one_compute_that_keeps_the_order(count_computes):
