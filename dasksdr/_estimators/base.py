@@ -24,6 +24,7 @@ from .._data.table import LABELLED
 from .._fitting.faults import name_columns
 from .._fitting.survey import Survey, survey
 from .._fitting.whitening import Whitening, feature_scale, whiten
+from .html import model_html
 from .saving import from_dataset, to_dataset
 from .warnings import NoSignalWarning, RedundantFeatureWarning
 
@@ -104,6 +105,10 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             Passed to the fsspec file system.
         """
         write_model(self.to_xarray(), path, overwrite=overwrite, storage_options=storage_options)
+
+    def _html_repr(self) -> str:
+        """What scikit-learn's notebook display shows."""
+        return model_html(self) if self.__sklearn_is_fitted__() else super()._html_repr()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
