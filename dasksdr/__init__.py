@@ -1,6 +1,6 @@
 """Sufficient dimension reduction for data larger than memory."""
 
-from . import datasets, metrics
+from . import datasets, metrics, plot
 from ._data.store import open_zarr, to_zarr
 from ._estimators.base import load
 from ._estimators.lasso_sir import LassoSIR
@@ -24,5 +24,6 @@ __all__ = [
     "load",
     "metrics",
     "open_zarr",
+    "plot",
     "to_zarr",
 ]

@@ -1,0 +1,78 @@
+"""Which features make up each component."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._estimators.loadings import main_loadings
+from ._canvas import BLUE, GREY, check_model, literal, one_or_all, panels
+
+
+def loadings(
+    model: Any,
+    *,
+    max_features: int = 20,
+    anchors: Sequence[str | int] | None = None,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """Draw the largest loadings, per standard deviation of each feature, a panel a component.
+
+    A model with ``summary`` shows that table's basis and intervals, relative to each anchor, which
+    is drawn hollow. Others show ``components_``. Features with no loading are left out.
+
+    Parameters
+    ----------
+    model : estimator
+        Fitted.
+    max_features : int, default=20
+        The most features to show.
+    anchors, level
+        As in ``summary``.
+    ax : Axes or array of Axes, optional
+        One for each component.
+
+    Returns
+    -------
+    Axes or ndarray of Axes
+    """
+    check_model(model)
+    if max_features < 1:
+        raise ValueError(f"max_features must be at least 1, not {max_features}.")
+    if anchors is not None and not hasattr(model, "summary"):
+        raise ValueError(f"{type(model).__name__} has no summary and no anchors. Leave them out.")
+    table = main_loadings(model, max_features, anchors, level)
+    d, n = table.value.shape
+    columns = d if d <= 4 else 3
+    axes = panels(ax, d, columns, (2.6 + 2.2 / columns, 1.3 + 0.24 * n))
+    rows = np.arange(n)
+    for k, panel in enumerate(axes):
+        value = table.value[k]
+        fixed = np.isnan(table.stderr[k]) & table.anchored
+        panel.axvline(0, color=GREY, lw=0.8)
+        if table.anchored:
+            panel.hlines(rows, table.lower[k], table.upper[k], color=BLUE, lw=1.5)
+            reach = np.nan_to_num(np.abs([table.lower[k], table.upper[k]])).max()
+            for row in np.flatnonzero(fixed & ~np.isnan(value)):
+                _draw_anchor(panel, int(row), off_scale=0 < reach < 0.25)
+        panel.plot(value[~fixed], rows[~fixed], "o", ms=4, color=BLUE)
+        panel.set_yticks(rows, [literal(name) for name in table.features])
+        panel.tick_params(axis="y", length=0, labelleft=ax is not None or k % columns == 0)
+        panel.grid(axis="y", color=GREY, alpha=0.2, lw=0.6)
+        interval = f", {100 * level:g}% interval" if table.anchored else ""
+        panel.set(ylim=(n - 0.4, -0.6), xlabel=f"Loading per s.d.{interval}")
+        panel.set_title(literal(table.titles[k]), fontsize="medium")
+    if n < table.n_in_use:
+        axes[0].set_ylabel(f"Largest {n} of {table.n_in_use:,}")
+    return one_or_all(axes)
+
+
+def _draw_anchor(ax: Any, row: int, *, off_scale: bool) -> None:
+    """An anchor that dwarfs the other features would squeeze their intervals out of sight."""
+    if off_scale:
+        ax.text(
+            1, row, "1 →", color=BLUE, ha="right", va="center", transform=ax.get_yaxis_transform()
+        )
+    else:
+        ax.plot(1, row, "o", ms=5, color=BLUE, mfc="none")

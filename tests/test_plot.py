@@ -1,0 +1,239 @@
+import subprocess
+import sys
+
+import dask.array as da
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import dasksdr
+from dasksdr import datasets, plot
+
+plt.switch_backend("agg")
+
+NAMES = ["$x$", "_a", "<b>", r"$\broken{$", "e", "f"]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def single_index(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n, 3))
+    return X, np.tanh(2 * (X[:, 0] + X[:, 1])) + rng.uniform(-0.2, 0.2, n)
+
+
+@pytest.fixture(scope="module")
+def single():
+    return dasksdr.SemiparametricSDR(1, missing="drop").fit(*single_index(3_000))
+
+
+@pytest.fixture(scope="module")
+def table():
+    X, y, _ = datasets.make_example2(2_000, n_features=6)
+    return pd.DataFrame(X * [1e-6, 1, 1e6, 1, 1, 1], columns=NAMES), pd.Series(y, name="$y^$")
+
+
+@pytest.fixture(scope="module")
+def sparse(table):
+    return dasksdr.SparseSemiparametricSDR().fit(*table)
+
+
+def cells(ax):
+    return ax.collections[0].get_array().filled(0)
+
+
+def line(ax, label):
+    return next(line for line in ax.lines if line.get_label() == label).get_data()
+
+
+def shown(text):
+    return text.get_text().replace(r"\$", "$")
+
+
+def test_density_and_means_match_numpy(single):
+    X, y = single_index(3_000)
+    ax = plot.link(single, X, y)
+    corners, index = ax.collections[0].get_coordinates(), single.transform(X)[:, 0]
+    expected = np.histogram2d(y, index, [corners[:, 0, 1], corners[0, :, 0]])[0]
+    assert_array_equal(cells(ax), expected)
+    assert expected.sum() == 3_000
+    assert ax.get_title("right") == ""
+    # The index has unit variance, and x₁ + x₂ has variance 2/3.
+    for label, tolerance in [("Fitted link", 0.15), ("Binned mean", 0.1)]:
+        u, mean = line(ax, label)
+        assert_allclose(mean, np.tanh(2 * u * np.sqrt(2 / 3)), atol=tolerance)
+
+
+@pytest.mark.parametrize(("n", "reads"), [(5_000, 1), (150_000, 2)])
+def test_lazy_equals_in_memory_and_counts_every_complete_row(single, count_computes, n, reads):
+    X, y = single_index(n)
+    X[:100, 0] = y[50:300] = np.nan
+    eager = plot.link(single, X, y)
+    with count_computes() as computes:
+        lazy = plot.link(single, da.from_array(X, (n // 7, 2)), da.from_array(y, n // 3))
+    assert computes.count == reads
+    assert cells(lazy).sum() == n - 300
+    assert_array_equal(cells(lazy), cells(eager))
+    assert_allclose(line(lazy, "Binned mean"), line(eager, "Binned mean"))
+
+
+def test_a_cube_equals_its_table(single):
+    X, y = single_index(600)
+    cube = xr.DataArray(X.reshape(20, 30, 3), dims=["t", "s", "feature"]).chunk(s=10)
+    response = xr.DataArray(y.reshape(20, 30), dims=["t", "s"])
+    assert_array_equal(cells(plot.link(single, cube, response)), cells(plot.link(single, X, y)))
+
+
+def test_weights_shape_the_density(single):
+    X, y = single_index(2_000)
+    ax = plot.link(single, X, y, np.where(y > 0, 3e-9, 1e-9))
+    heights = ax.collections[0].get_coordinates()[1:, 0, 1]
+    share = 3 * np.sum(y > 0) / np.sum(np.where(y > 0, 3, 1))
+    assert cells(ax).sum() == pytest.approx(2_000)
+    assert cells(ax)[heights > 0].sum() / 2_000 == pytest.approx(share, abs=0.02)
+
+
+def test_heavy_tails_are_left_out_and_reported(single):
+    X, y = single_index(10_000)
+    y += np.random.default_rng(0).standard_cauchy(len(y))
+    X[0], y[1] = 1e30, 1e30
+    ax = plot.link(single, X, y)
+    assert np.abs([*ax.get_xlim(), *ax.get_ylim()]).max() < 25
+    assert ax.get_title("right") == f"{1 - cells(ax).sum() / len(y):.1%} of rows lie outside"
+
+
+@pytest.mark.parametrize("threshold", [0, 1.15])
+def test_binary_response_fills_two_bands_even_if_rare(single, threshold):
+    X, y = single_index(4_000)
+    counts = cells(plot.link(single, X, y > threshold)).sum(axis=1)
+    assert counts[[0, -1]].tolist() == [np.sum(y <= threshold), np.sum(y > threshold)]
+
+
+def test_integers_draw_no_stripes(single):
+    X, _ = single_index(6_000)
+    counts = cells(plot.link(single, X, np.arange(6_000) % 200)).sum(axis=1)
+    assert np.ptp(counts[:-1]) == 0
+
+
+@pytest.mark.parametrize(("d", "shape"), [(1, (2, 1)), (2, (2, 3)), (3, (2, 4))])
+def test_moment_method_with_several_responses(d, shape):
+    X, _ = single_index(2_000)
+    y = np.column_stack([X[:, 0], X[:, 1] + 10])
+    axes = plot.link(dasksdr.SIR(d).fit(X, y), X, y)
+    assert axes.shape == shape
+    for row, centre in zip(axes, [0, 10], strict=True):
+        assert len(row[0].lines) == 1
+        assert line(row[0], "Binned mean")[1].mean() == pytest.approx(centre, abs=0.2)
+
+
+def test_contours_follow_the_link_whatever_the_scales(sparse, table):
+    X, y = table
+    _, given = plt.subplots(1, 3)
+    axes = plot.link(sparse, X, y, ax=given)
+    assert list(axes) == list(given)
+    contours = axes[2].collections[1]
+    # Rows of X are combined into rows that have the contours' indices.
+    mixing = np.linalg.lstsq(sparse.transform(X), X - sparse.mean_)[0]
+    for level, path in zip(contours.levels, contours.get_paths(), strict=True):
+        rows = pd.DataFrame(sparse.mean_ + path.vertices @ mixing, columns=NAMES)
+        assert np.median(sparse.predict(rows)) == pytest.approx(level, abs=0.3)
+
+
+def test_loadings_are_the_summary_per_standard_deviation(sparse):
+    axes = plot.loadings(sparse, anchors=NAMES[:2], level=0.9)
+    summary, scale = sparse.summary(NAMES[:2], 0.9), dict(zip(NAMES, sparse.scale_, strict=True))
+    names = [shown(label) for label in axes[0].get_yticklabels()]
+    assert sorted(names) == sorted(NAMES[:4])
+    for k, ax in enumerate(axes):
+        drawn = {names[int(s[0, 1])]: s[:, 0] for s in ax.collections[0].get_segments() if len(s)}
+        assert drawn.keys() == set(summary.loc[k].index)
+        for name, interval in drawn.items():
+            expected = summary.loc[(k, name), ["lower", "upper"]] * scale[name] / scale[NAMES[k]]
+            assert_allclose(interval, expected)
+
+
+def test_loadings_of_thousands_of_features_show_those_kept():
+    model = dasksdr.LassoSIR(1).fit(*datasets.make_example1(600, n_features=2_000)[:2])
+    ax = plot.loadings(model, max_features=3)
+    standardised = model.components_[0] * model.scale_
+    largest = np.argsort(-np.abs(standardised))[:3]
+    assert [shown(label) for label in ax.get_yticklabels()] == [f"x{j}" for j in largest]
+    assert_allclose(ax.lines[-1].get_xdata(), standardised[largest])
+    assert ax.get_ylabel() == f"Largest 3 of {model.get_support().sum()}"
+
+
+def test_names_are_not_read_as_mathematics(sparse, table):
+    for axes in [plot.link(sparse, *table), plot.loadings(sparse), plot.lasso_path(sparse)]:
+        axes[0].figure.draw_without_rendering()  # raises if a name is parsed
+
+
+def test_lasso_path_passes_through_its_knots(sparse):
+    ax = plot.lasso_path(sparse)[0]
+    kept = np.setdiff1d(np.flatnonzero(sparse.coef_[0]), sparse.anchors_)
+    assert {shown(text) for text in ax.texts} == {NAMES[j] for j in kept}
+    assert ax.lines[-1].get_xdata()[0] == sparse.alpha_
+    positive = sparse.alphas_ > 0
+    for text in ax.texts:
+        (curve,) = [line for line in ax.lines if line.get_color() == text.get_color()]
+        expected = sparse.coef_path_[positive, 0, NAMES.index(shown(text))]
+        assert_allclose(np.interp(sparse.alphas_[positive], *curve.get_data()), expected)
+
+
+def test_dimension_and_convergence_draw_their_tables(sparse, table):
+    for model, column in [(sparse, "r2"), (dasksdr.SIR().fit(*table), "eigenvalue")]:
+        ax = plot.dimension(model)
+        assert_allclose(ax.containers[0].datavalues, model.dimension_evidence_.loc[1:, column])
+        assert ax.get_title() == f"{model.n_components_} chosen"
+    steps = line(plot.convergence(sparse), "All rows")[1]
+    assert_allclose(steps, sparse.history_.query("stage == 'final'")["step"])
+
+
+def test_no_signal_has_only_its_evidence():
+    X, y = single_index(500)[0], np.random.default_rng(1).normal(size=500)
+    with pytest.warns(dasksdr.NoSignalWarning):
+        model = dasksdr.SIR().fit(X, y)
+    assert plot.dimension(model).get_title() == "None chosen"
+    with pytest.raises(ValueError, match="no components to draw"):
+        plot.link(model, X, y)
+
+
+def test_errors_say_what_is_lacking(single):
+    X, y = single_index(300)
+    sir = dasksdr.SIR(1).fit(X, y)
+    for call, error, message in [
+        (lambda: plot.loadings(dasksdr.SIR()), NotFittedError, "not fitted"),
+        (lambda: plot.loadings(make_pipeline(sir)), TypeError, "pass that step"),
+        (lambda: plot.loadings(sir, anchors=[0]), ValueError, "no anchors"),
+        (lambda: plot.loadings(sir, max_features=0), ValueError, "at least 1"),
+        (lambda: plot.dimension(sir), ValueError, "n_components='auto'"),
+        (lambda: plot.dimension(single), ValueError, "n_components='auto'"),
+        (lambda: plot.convergence(sir), ValueError, "no history_"),
+        (lambda: plot.lasso_path(single), ValueError, "no Lasso path"),
+        (lambda: plot.link(sir, X[:, :2], y), ValueError, "expecting 3 features"),
+        (lambda: plot.link(sir, X, X), ValueError, "the fit had 1"),
+        (lambda: plot.link(sir, X, np.where(y > 0, np.nan, y)), ValueError, "missing='drop'"),
+        (lambda: plot.link(sir, X, y, ax=plt.subplots(2)[1]), ValueError, "has 1 panel"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+def test_matplotlib_is_optional():
+    script = """
+import sys, dasksdr
+model = dasksdr.SIR(1).fit(*dasksdr.datasets.make_example1(200)[:2])
+assert "matplotlib" not in sys.modules
+sys.modules["matplotlib"] = None  # Python's way to make a module unavailable
+dasksdr.plot.loadings(model)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install matplotlib" in result.stderr.splitlines()[-1]
