@@ -1,7 +1,8 @@
 """Kernel sums in linear time: bin rows onto a grid, blur it, and interpolate back.
 
-The three steps together weigh two rows by a symmetric, compact and nearly Gaussian kernel.
-Binned sums add across blocks, which is what lets one smoother pool all the data.
+The three steps together weigh two rows by a symmetric, compact and roughly Gaussian kernel.
+Binned sums add across blocks, which is what lets one smoother pool all the data. A row is shared
+among the d + 1 corners of the simplex around it, not the 2^d of its cell, so any d is cheap.
 """
 
 import math
@@ -10,27 +11,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import In1, In2, Integers, Nodes, Out1, Out2, Out3, kernel
+from .jit import In1, In2, Integers, Nodes, Number, Out1, Out2, Out3, kernel, subroutine
 
 # Positions are warped into (-WARP_BOUND, WARP_BOUND) robust standard deviations. That bounds the
 # grid under heavy tails, and widens the kernel about as fast as normal data thin out.
 WARP_BOUND = 3.5
-# In squared steps, binning and interpolating each add 1/6 to the kernel's variance; the blur 1/2.
-STEPS_PER_BANDWIDTH = math.sqrt(5 / 6)
-# A row touches 2^axes nodes, so only this many axes are resolved. The rest have a single node.
+# The kernel's variance in squared steps: binning and interpolating each give 1/6, and the blur up
+# to 1/2. A grid that cannot be as fine as it should be is blurred less.
+BINNING_VARIANCE, BLUR_VARIANCE = 1 / 3, 1 / 2
+# Beyond this many indices, the link is taken as locally linear along the rest: one node each.
 MAX_RESOLVED_AXES = 6
+EXTENT_ROWS = 1000
 
 
 class Placement(NamedTuple):
-    """Where rows fall on a grid."""
+    """Where rows fall on a grid. Corners come in threes, padded with shares of zero."""
 
     nodes: np.ndarray  # (corners, n)
     shares: np.ndarray  # (corners, n), summing to one over the corners
     own: np.ndarray  # (n,) the kernel weight that each row gives itself
 
-    def scatter(self, values: np.ndarray, sums: np.ndarray) -> None:
-        """Add values (n, channels) into sums (nodes, channels)."""
-        _scatter(self.nodes, self.shares, values, sums)
+    @classmethod
+    def one_to_one(cls, n: int) -> "Placement":
+        """Row i wholly at node i, and not counted there."""
+        nodes = np.tile(np.arange(n, dtype=np.uint32), (3, 1))
+        return cls(nodes, np.repeat([[1.0], [0.0], [0.0]], n, axis=1), np.zeros(n))
 
     def gather(self, table: np.ndarray) -> np.ndarray:
         """Interpolate a table (nodes, channels) at the rows."""
@@ -41,7 +46,10 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class Extent:
-    """The centre, robust scale and warped range of each index."""
+    """The centre, robust scale and warped range of each index.
+
+    The scale takes the sign of the skew, so that flipping an index changes nothing.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
@@ -50,29 +58,33 @@ class Extent:
 
     @classmethod
     def of(cls, indices: np.ndarray, n_rows: int = 0) -> "Extent":
-        """The extent of indices (d, n), or what to expect of `n_rows` rows like them."""
-        centre = np.median(indices, axis=1)
+        """The extent of shuffled indices (d, n), or what to expect of `n_rows` rows like them."""
+        ordered = np.sort(indices[:, :EXTENT_ROWS])
+        count = ordered.shape[1]
+        centre = (ordered[:, count // 2] + ordered[:, (count - 1) // 2]) / 2
         offsets = indices - centre[:, None]
         scale = np.maximum(np.abs(offsets).mean(axis=1) * math.sqrt(math.pi / 2), 1e-8)
-        ends = np.stack([offsets.min(axis=1), offsets.max(axis=1)]) / scale
+        scale = np.copysign(scale, offsets.sum(axis=1))
+        ends = np.sort(np.array([offsets.min(axis=1), offsets.max(axis=1)]) / scale, axis=0)
         if n_rows > indices.shape[1]:
             ends *= 1.1 * math.sqrt(math.log(n_rows) / math.log(indices.shape[1]))
         lower, upper = ends / np.sqrt(1 + (ends / WARP_BOUND) ** 2)
         return cls(centre, scale, lower, upper)
 
     def grid(self, bandwidth: np.ndarray, max_nodes: int) -> "Grid":
-        """The grid for these bandwidths, all widened alike if it would be too large."""
-        step = np.asarray(bandwidth / STEPS_PER_BANDWIDTH)
-        unresolved = np.argsort(step, kind="stable")[MAX_RESOLVED_AXES:]
-        while True:
-            shape = np.maximum(np.ceil((self.upper - self.lower) / step), 1).astype(np.int64) + 1
-            shape[unresolved] = 1
-            if math.prod(shape.tolist()) <= max(max_nodes, 3 ** min(len(step), MAX_RESOLVED_AXES)):
-                break
-            step = step * 1.03
-        # Centred, so that flipping the sign of an index changes nothing.
+        """The grid for these bandwidths, all widened alike if no grid of this size can do them."""
+        variance = BINNING_VARIANCE + BLUR_VARIANCE
+        step = bandwidth / math.sqrt(variance)
+        resolved = np.argsort(step, kind="stable")[:MAX_RESOLVED_AXES]
+        cells = ((self.upper - self.lower) / step)[resolved].tolist()
+        coarser, max_nodes = 1.0, max(max_nodes, 3 ** len(cells))
+        while math.prod(lengths := [max(math.ceil(c / coarser), 1) + 1 for c in cells]) > max_nodes:
+            coarser *= 1.02
+        step, shape = step * coarser, np.ones(len(step), dtype=np.int64)
+        shape[resolved] = lengths
         first = (self.lower + self.upper - step * (shape - 1)) / 2
-        return Grid(self.centre, self.scale, first, step, shape)
+        blur_variance = max(variance / coarser**2 - BINNING_VARIANCE, 0.0)
+        return Grid(self.centre, self.scale, first, step, shape, blur_variance)
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,7 @@ class Grid:
     first: np.ndarray
     step: np.ndarray
     shape: np.ndarray
+    blur_variance: float = BLUR_VARIANCE
 
     @property
     def size(self) -> int:
@@ -92,22 +105,27 @@ class Grid:
     @property
     def bandwidth(self) -> np.ndarray:
         """The kernel's standard deviation at the centre, in robust standard deviations."""
-        return self.step * STEPS_PER_BANDWIDTH
+        return self.step * math.sqrt(BINNING_VARIANCE + self.blur_variance)
+
+    @property
+    def tap(self) -> float:
+        """The blur's weight on a neighbouring node, against 1 on the node itself."""
+        return self.blur_variance / (2 - 2 * self.blur_variance)
 
     def place(self, indices: np.ndarray) -> Placement:
         """Locate indices (d, n)."""
-        corners, n = 2 ** min(len(self.shape), MAX_RESOLVED_AXES), indices.shape[1]
-        placement = Placement(
-            np.empty((corners, n), np.uint32), np.empty((corners, n)), np.empty(n)
+        size = (min(len(self.shape), MAX_RESOLVED_AXES) // 3 * 3 + 3, indices.shape[1])
+        found = Placement(np.empty(size, np.uint32), np.empty(size), np.empty(size[1]))
+        _place(
+            indices, self.centre, self.scale, self.first, self.step, self.shape, self.tap, *found
         )
-        _place(indices, self.centre, self.scale, self.first, self.step, self.shape, *placement)
-        return placement
+        return found
 
     def blur(self, sums: np.ndarray) -> np.ndarray:
-        """Convolve sums (nodes, channels) with (1/2, 1, 1/2) along each axis."""
+        """Convolve sums (nodes, channels) with (tap, 1, tap) along each axis."""
         table, before = sums.copy(), 1
-        for length in self.shape.tolist():
-            _blur(table.reshape(before, length, -1))
+        for length in self.shape.tolist() if self.tap else []:
+            _blur(table.reshape(before, length, -1), self.tap)
             before *= length
         return table
 
@@ -120,68 +138,85 @@ def _place(
     first: In1,
     step: In1,
     shape: Integers,
+    tap: Number,
     nodes: Nodes,
     shares: Out2,
     own: Out1,
 ) -> None:
+    # The simplex starts at the cell's lowest corner and steps along one axis after another, the
+    # largest fraction first. Until the end, row c of the outputs holds the c-th largest fraction
+    # and the stride of its axis.
     n = indices.shape[1]
-    cell, fraction = np.empty(n, np.int32), np.empty(n)
-    for i in range(n):
-        nodes[0, i], shares[0, i], own[i] = 0, 1.0, 1.0
-    corners = 1
-    for axis in range(len(shape)):
-        length = np.int32(shape[axis])
-        if length == 1:
-            continue
-        middle, per_step = centre[axis], 1 / step[axis]
-        squared_scale, origin, last = scale[axis] ** 2, first[axis], length - 1 - 1e-9
+    for corner in range(len(nodes)):
         for i in range(n):
-            offset = indices[axis, i] - middle
-            warped = offset / np.sqrt(squared_scale + offset * offset * WARP_BOUND**-2)
+            nodes[corner, i], shares[corner, i] = 0, 1.0 if corner == 0 else 0.0
+    axes, stride = 0, np.uint32(1)
+    for axis in range(len(shape) - 1, -1, -1):
+        if shape[axis] == 1:
+            continue
+        axes += 1
+        index, base, strides, fractions = indices[axis], nodes[0], nodes[axes], shares[axes]
+        middle, per_scale, per_step = centre[axis], 1 / scale[axis], 1 / step[axis]
+        origin, last = first[axis], shape[axis] - 1 - 1e-9
+        for i in range(n):
+            offset = (index[i] - middle) * per_scale
+            warped = offset / np.sqrt(1 + offset * offset * WARP_BOUND**-2)
             position = min(max((warped - origin) * per_step, 0.0), last)
-            cell[i] = np.int32(position)
-            fraction[i] = position - cell[i]
-            own[i] *= 1 - fraction[i] * (1 - fraction[i])
-        # Each corner so far splits in two along this axis.
-        for corner in range(corners):
-            low_nodes, high_nodes = nodes[corner], nodes[corner + corners]
-            low_shares, high_shares = shares[corner], shares[corner + corners]
+            cell = np.int32(position)
+            fractions[i], strides[i] = position - cell, stride
+            base[i] += np.uint32(cell) * stride
+        for c in range(axes, 1, -1):
+            upper, lower, upper_stride, lower_stride = (
+                shares[c - 1],
+                shares[c],
+                nodes[c - 1],
+                nodes[c],
+            )
             for i in range(n):
-                low_nodes[i] = low_nodes[i] * length + cell[i]
-                high_nodes[i] = low_nodes[i] + 1
+                a, b, s, t = upper[i], lower[i], upper_stride[i], lower_stride[i]
+                upper[i], upper_stride[i] = max(a, b), t if b > a else s
+                lower[i], lower_stride[i] = min(a, b), s if b > a else t
+        stride = np.uint32(stride * shape[axis])
+    for c in range(1, axes + 1):
+        node, before, share, share_before = nodes[c], nodes[c - 1], shares[c], shares[c - 1]
+        for i in range(n):
+            node[i] += before[i]
+            share_before[i] -= share[i]
+    for i in range(n):
+        own[i] = 0.0
+    for c in range(axes + 1):
+        blur = 1.0  # corners that are j steps apart differ along j axes
+        for other in range(c, axes + 1):
+            factor, left, right = blur if other == c else 2 * blur, shares[c], shares[other]
             for i in range(n):
-                high_shares[i] = low_shares[i] * fraction[i]
-                low_shares[i] -= high_shares[i]
-        corners *= 2
+                own[i] += factor * left[i] * right[i]
+            blur *= tap
 
 
-@kernel
-def _scatter(nodes: Nodes, shares: In2, values: In2, sums: Out2) -> None:
+@subroutine
+def interpolate(
+    nodes: Nodes, shares: In2, start: int, table: In2, first_channel: int, values: Out2
+) -> None:
+    """Fill `values` for the rows from `start` on, with the channels from `first_channel` on."""
+    skip = np.uint64(first_channel)  # unsigned, so that numba does not test for negative indices
     for i in range(len(values)):
-        for corner in range(len(nodes)):
-            node, share = nodes[corner, i], shares[corner, i]
-            for channel in range(values.shape[1]):
-                sums[node, channel] += share * values[i, channel]
+        row = np.uint64(start + i)
+        for c in range(0, len(nodes), 3):
+            n0, n1, n2 = nodes[c, row], nodes[c + 1, row], nodes[c + 2, row]
+            s0, s1, s2 = shares[c, row], shares[c + 1, row], shares[c + 2, row]
+            for j in range(values.shape[1]):
+                at = skip + np.uint64(j)
+                value = s0 * table[n0, at] + s1 * table[n1, at] + s2 * table[n2, at]
+                values[i, j] = value if c == 0 else values[i, j] + value
 
 
 @kernel
 def _gather(nodes: Nodes, shares: In2, table: In2, values: Out2) -> None:
-    for i in range(len(values)):
-        low, high = nodes[0, i], nodes[1, i]
-        low_share, high_share = shares[0, i], shares[1, i]
-        for channel in range(values.shape[1]):
-            values[i, channel] = low_share * table[low, channel] + high_share * table[high, channel]
-        for corner in range(2, len(nodes), 2):
-            low, high = nodes[corner, i], nodes[corner + 1, i]
-            low_share, high_share = shares[corner, i], shares[corner + 1, i]
-            for channel in range(values.shape[1]):
-                values[i, channel] += (
-                    low_share * table[low, channel] + high_share * table[high, channel]
-                )
+    interpolate(nodes, shares, np.int64(0), table, np.int64(0), values)
 
 
 @kernel
-def _blur(table: Out3) -> None:
+def _blur(table: Out3, tap: Number) -> None:
     """Blur along the middle axis, in place."""
     length, width = table.shape[1:]
     previous = np.empty(width)
@@ -192,7 +227,7 @@ def _blur(table: Out3) -> None:
             here, following = table[outer, node], table[outer, node + 1]
             for j in range(width):
                 value = here[j]
-                here[j] = value + 0.5 * (previous[j] + following[j])
+                here[j] = value + tap * (previous[j] + following[j])
                 previous[j] = value
         for j in range(width):
-            table[outer, length - 1, j] += 0.5 * previous[j]
+            table[outer, length - 1, j] += tap * previous[j]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, ParamSpec, get_type_hints
+from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -20,6 +20,25 @@ Nodes = Annotated[np.ndarray, "uint32[:, ::1]"]
 Number = Annotated[float, "float64"]
 
 Arguments = ParamSpec("Arguments")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "reassoc"}}
+_SUBROUTINES: list[Callable[..., Any]] = []
+
+
+def subroutine(function: Function) -> Function:
+    """Mark a function that kernels call."""
+    _SUBROUTINES.append(function)
+    return function
+
+
+@functools.cache
+def _numba() -> Any:
+    import numba.extending
+
+    for function in _SUBROUTINES:
+        numba.extending.register_jitable(**_OPTIONS)(function)
+    return numba
 
 
 def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
@@ -27,13 +46,9 @@ def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
     @functools.cache
     def compiled() -> Any:
-        import numba
-
         hints = get_type_hints(function, include_extras=True)
         types = [hint.__metadata__[0] for name, hint in hints.items() if name != "return"]
-        dispatcher = numba.njit(
-            function, nogil=True, error_model="numpy", fastmath={"contract", "nsz", "reassoc"}
-        )
+        dispatcher = _numba().njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
         # A read-only install with a read-only home has nowhere to keep a cache.
         with contextlib.suppress(RuntimeError):
             dispatcher.enable_caching()

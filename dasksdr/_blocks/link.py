@@ -1,11 +1,11 @@
 """The fitted link function, which predicts from indices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from .grid import Grid
+from .grid import BLUR_VARIANCE, Grid
 from .local_linear import local_fit, n_moments
 from .terms import Ranges
 
@@ -36,15 +36,22 @@ class Link:
     @cached_property
     def table(self) -> np.ndarray:
         table = wide = self.grid.blur(self.binned)
+        widening = replace(self.grid, blur_variance=BLUR_VARIANCE)
         for _ in range(WIDENING_BLURS):
-            wide = self.grid.blur(wide) / 2 ** np.count_nonzero(self.grid.shape > 1)
+            wide = widening.blur(wide) / 2 ** np.count_nonzero(self.grid.shape > 1)
         wide = wide + 1e-9 * self.binned.sum(axis=0) / self.binned[:, 0].sum()
         return table + BORROWED_ROWS * wide / wide[:, :1]
 
     def __call__(self, indices: np.ndarray) -> np.ndarray:
         """Fitted responses (k, n) at indices (d, n)."""
         indices = np.clip(indices, *self.index_range)
-        sums, n = self.grid.place(indices).gather(self.table), indices.shape[1]
-        zero = np.zeros((self.response_range.shape[1], n))
-        residual = local_fit(sums, indices, zero, zero[0], self.grid.bandwidth).residual
-        return np.clip(-residual, *self.response_range)
+        zero = np.zeros((self.response_range.shape[1], indices.shape[1]))
+        placement = self.grid.place(indices)
+        fit = local_fit(self.table, placement, indices, zero, zero[0], self.grid.bandwidth)
+        return np.clip(-fit.residual, *self.response_range)
+
+    def at_nodes(self) -> np.ndarray:
+        """Rough fitted responses (nodes, k), which are much cheaper to interpolate."""
+        d, k = self.index_range.shape[1], self.response_range.shape[1]
+        first_y = n_moments(d, 0)
+        return self.table[:, first_y : n_moments(d, k) : d + 1] / self.table[:, 1:2]

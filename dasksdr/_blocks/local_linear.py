@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import In1, In2, Out1, Out2, Out3, kernel
+from .grid import Placement, interpolate
+from .jit import In1, In2, Nodes, Out1, Out2, Out3, kernel
 
 # Slopes are shrunk as by this many rows of flat data, so that tied indices cannot blow them up.
 RIDGE_ROWS = 0.03
@@ -27,87 +28,89 @@ def n_moments(d: int, k: int) -> int:
     return 1 + (d + 1) * (d + 2) // 2 + k * (d + 1)
 
 
-def row_moments(
-    indices: np.ndarray, y: np.ndarray, weight: np.ndarray, x: np.ndarray | None = None
-) -> np.ndarray:
-    """The moments (n, channels) of rows with indices (d, n), responses (k, n) and features x."""
+def add_moments(
+    binned: np.ndarray,
+    placement: Placement,
+    indices: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    x: np.ndarray | None = None,
+) -> None:
+    """Bin the moments of rows with indices (d, n), responses (k, n) and features x (n, p)."""
     x = np.empty((len(weight), 0)) if x is None else x
-    moments = np.empty((len(weight), n_moments(len(indices), len(y)) + x.shape[1]))
-    _row_moments(indices, y, weight, x, moments)
-    return moments
-
-
-def centred_features(sums: np.ndarray, x: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Features less their leave-one-out local mean, as (p, n)."""
-    centred = np.empty(x.shape[::-1])
-    _centred_features(sums, x, own, centred)
-    return centred
+    _add_moments(placement.nodes, placement.shares, indices, y, weight, x, binned)
 
 
 def local_fit(
-    sums: np.ndarray, indices: np.ndarray, y: np.ndarray, own: np.ndarray, bandwidth: np.ndarray
+    table: np.ndarray,
+    placement: Placement,
+    indices: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    bandwidth: np.ndarray,
 ) -> LocalFit:
-    """Fit at each row from its kernel sums (n, channels), leaving out its own weight `own`."""
+    """Fit at each row from a table of kernel sums, leaving out the row, which has this weight."""
     (d, n), k = indices.shape, len(y)
     fit = LocalFit(np.empty((k, n)), np.empty((k, d, n)), np.empty(n))
-    _local_fit(sums, indices, y, own, RIDGE_ROWS * bandwidth**2, *fit)
+    nodes, shares, own = placement
+    _local_fit(nodes, shares, table, indices, y, own * weight, RIDGE_ROWS * bandwidth**2, *fit)
     return fit
 
 
 def fit_at_means(sums: np.ndarray, d: int, k: int, bandwidth: np.ndarray) -> LocalFit:
-    """Fit each row of sums at its own mean index, with no row to leave out.
+    """Fit each row of kernel sums at its own mean index, with no row to leave out.
 
     The residual is that of y = 0, so it is minus the fitted value.
     """
     n = len(sums)
     means = np.ascontiguousarray(sums[:, 2 : 2 + d].T / (sums[:, 1] + 1e-30))
-    return local_fit(sums, means, np.zeros((k, n)), np.zeros(n), bandwidth)
+    return local_fit(sums, Placement.one_to_one(n), means, np.zeros((k, n)), np.zeros(n), bandwidth)
 
 
 @kernel
-def _row_moments(indices: In2, y: In2, weight: In1, x: In2, moments: Out2) -> None:
+def _add_moments(
+    nodes: Nodes, shares: In2, indices: In2, y: In2, weight: In1, x: In2, binned: Out2
+) -> None:
     d, n = indices.shape
-    first_x = np.uint64(moments.shape[1] - x.shape[1])
+    moments = np.empty((LANES, binned.shape[1]))
+    first_x = np.uint64(binned.shape[1] - x.shape[1])
     for start in range(0, n, LANES):
         rows = slice(start, min(start + LANES, n))
-        w, features, out = weight[rows], x[rows], moments[rows]
+        w, features = weight[rows], x[rows]
         for i in range(len(w)):
-            out[i, 0], out[i, 1] = 1.0, w[i]
+            moments[i, 0], moments[i, 1] = 1.0, w[i]
             for j in range(x.shape[1]):
-                out[i, first_x + np.uint64(j)] = w[i] * features[i, j]
+                moments[i, first_x + np.uint64(j)] = w[i] * features[i, j]
         channel = 2 + d
         for a in range(d):
             index = indices[a, rows]
             for i in range(len(w)):
-                out[i, 2 + a] = w[i] * index[i]
+                moments[i, 2 + a] = w[i] * index[i]
             for b in range(a + 1):
                 other = indices[b, rows]
                 for i in range(len(w)):
-                    out[i, channel] = out[i, 2 + a] * other[i]
+                    moments[i, channel] = moments[i, 2 + a] * other[i]
                 channel += 1
         for j in range(len(y)):
             response = y[j, rows]
             for a in range(d + 1):
                 for i in range(len(w)):
-                    out[i, channel] = out[i, 1 + a] * response[i]
+                    moments[i, channel] = moments[i, 1 + a] * response[i]
                 channel += 1
-
-
-@kernel
-def _centred_features(sums: In2, x: In2, own: In1, centred: Out2) -> None:
-    n, p = x.shape
-    first_x = np.uint64(sums.shape[1] - p)
-    for i in range(n):
-        total = sums[i, 1]
-        # A row that all but makes up its own neighbourhood has no usable local mean.
-        scale = 1 / (total - own[i]) if total > 1.001 * own[i] else 0.0
-        for j in range(p):
-            centred[j, i] = (x[i, j] * total - sums[i, first_x + np.uint64(j)]) * scale
+        for corner in range(len(nodes)):
+            node, share = nodes[corner, rows], shares[corner, rows]
+            for i in range(len(w)):
+                target, part = node[i], share[i]
+                if part != 0:
+                    for j in range(binned.shape[1]):
+                        binned[target, j] += part * moments[i, j]
 
 
 @kernel
 def _local_fit(
-    sums: In2,
+    nodes: Nodes,
+    shares: In2,
+    table: In2,
     indices: In2,
     y: In2,
     own: In1,
@@ -119,14 +122,17 @@ def _local_fit(
     (d, n), k = indices.shape, len(y)
     first_y = 2 + d + d * (d + 1) // 2
     means = np.empty((first_y + k * (d + 1), LANES))
+    sums = np.empty((LANES, len(means)))
     # Local covariance of u, then its covariance with each y, then the row's offset from the mean.
     system = np.empty((d, d + k + 1, LANES))
     offset = np.empty((d, LANES))
     leverage, inflation, factor = np.empty(LANES), np.empty(LANES), np.empty(LANES)
     for start in range(0, n, LANES):
         rows = slice(start, min(start + LANES, n))
-        local, own_weight, trusted = sums[rows], own[rows], trust[rows]
+        own_weight, trusted = own[rows], trust[rows]
         lanes = len(own_weight)
+        local = sums[:lanes]
+        interpolate(nodes, shares, start, table, np.int64(0), local)
         for i in range(lanes):
             means[0, i] = 1 / (local[i, 0] + 1e-30)
             means[1, i] = 1 / (local[i, 1] + 1e-30)

@@ -43,7 +43,7 @@ class MaveSmoother(Smoother):
         spread[occupied] = np.concatenate(fields).T
         self.fields = grid.blur(spread)
 
-    def pull_and_curvature(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
+    def pulls(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
         (k, n), d = tile.rows.y.shape, len(tile.indices)
         weight = tile.rows.weight * fit.trust
         fields = np.multiply(tile.placement.gather(self.fields).T, weight, order="C")

@@ -4,10 +4,12 @@ import functools
 
 import numpy as np
 
-from .jit import In2, Out3, kernel
+from .grid import Placement, interpolate
+from .jit import In1, In2, In3, Integers, Nodes, Out2, Out3, kernel
+from .local_linear import LocalFit
 
 # Rows multiplied at a time, few enough to stay in the first-level cache.
-STRIP = 160
+STRIP = 224
 
 
 @functools.cache
@@ -35,11 +37,38 @@ def symmetric(pairs: np.ndarray, d: int) -> np.ndarray:
     return full
 
 
-def weighted_grams(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Σ w·xx' for features (p, n) and each row of weights (m, n)."""
-    grams = np.zeros((len(weights), len(features), len(features)))
-    _weighted_grams(features, weights, grams)
-    return grams
+def pulls_of(
+    fit: LocalFit, weight: np.ndarray, emphasis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's w·r·g as (d, n) and w·gg' as (pairs, n), summed over the responses."""
+    d, n = fit.gradient.shape[1:]
+    pull, curvature = np.zeros((d, n)), np.zeros((d * (d + 1) // 2, n))
+    _pulls(fit.residual, fit.gradient, weight * fit.trust, emphasis, pull, curvature)
+    return pull, curvature
+
+
+def centred_products(
+    table: np.ndarray,
+    placement: Placement,
+    x: np.ndarray,
+    weight: np.ndarray,
+    pull: np.ndarray,
+    gram_weights: np.ndarray,
+    groups: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sums over x̃, the features less their leave-one-out local mean.
+
+    Returns Σ pull ⊗ x̃ for each of the groups, which are numbered from 0, and Σ v·x̃x̃' for each row
+    v of `gram_weights`.
+    """
+    p, groups = x.shape[1], np.empty(0, np.int64) if groups is None else groups
+    scores = np.zeros((groups.max(initial=0) + 1, len(pull), p))
+    grams = np.zeros((len(gram_weights), p, p))
+    nodes, shares, own = placement
+    _centred_products(
+        nodes, shares, table, x, own * weight, pull, gram_weights, groups, scores, grams
+    )
+    return scores, grams
 
 
 def kronecker_sum(grams: np.ndarray, d: int, transform: np.ndarray) -> np.ndarray:
@@ -50,35 +79,93 @@ def kronecker_sum(grams: np.ndarray, d: int, transform: np.ndarray) -> np.ndarra
 
 
 @kernel
-def _weighted_grams(features: In2, weights: In2, grams: Out3) -> None:
-    # Three weights by two features at a time fills the registers, and skipping the lower triangle
-    # halves the work of a BLAS product.
-    (p, n), m = features.shape, len(weights)
-    scaled = np.zeros((3, STRIP))
+def _pulls(
+    residual: In2, gradient: In3, weight: In1, emphasis: In1, pull: Out2, curvature: Out2
+) -> None:
+    k, d, n = gradient.shape
+    for j in range(k):
+        pair, share, error = 0, emphasis[j], residual[j]
+        for a in range(d):
+            slope, out = gradient[j, a], pull[a]
+            for i in range(n):
+                out[i] += share * weight[i] * slope[i] * error[i]
+            for b in range(a, d):
+                other, out = gradient[j, b], curvature[pair]
+                for i in range(n):
+                    out[i] += share * weight[i] * slope[i] * other[i]
+                pair += 1
+
+
+@kernel
+def _centred_products(
+    nodes: Nodes,
+    shares: In2,
+    table: In2,
+    x: In2,
+    own: In1,
+    pull: In2,
+    gram_weights: In2,
+    groups: Integers,
+    scores: Out3,
+    grams: Out3,
+) -> None:
+    (n, p), m = x.shape, len(gram_weights)
+    sums, total = np.empty((STRIP, p)), np.empty(STRIP)
+    centred, scaled = np.empty((p, STRIP)), np.zeros((3, STRIP))
     for start in range(0, n, STRIP):
         rows = slice(start, min(start + STRIP, n))
-        for first in range(0, m, 3):
-            count = min(3, m - first)
+        features, own_weight = x[rows], own[rows]
+        count = len(features)
+        interpolate(nodes, shares, start, table, table.shape[1] - p, sums[:count])
+        for corner in range(len(nodes)):
+            node, share = nodes[corner, rows], shares[corner, rows]
+            for i in range(count):
+                total[i] = share[i] * table[node[i], 1] + (total[i] if corner else 0.0)
+        for i in range(count):
+            # A row that all but makes up its own neighbourhood has no usable local mean.
+            mass = total[i]
+            scale = 1 / (mass - own_weight[i]) if mass > 1.001 * own_weight[i] else 0.0
             for a in range(p):
-                feature = features[a, rows]
-                for c in range(count):
-                    weight = weights[first + c, rows]
-                    for i in range(len(feature)):
-                        scaled[c, i] = weight[i] * feature[i]
+                sums[i, a] = (features[i, a] * mass - sums[i, a]) * scale
+        for a in range(p):
+            for i in range(count):
+                centred[a, i] = sums[i, a]
+
+        for c in range(len(pull)):
+            force = pull[c, rows]
+            for i in range(count if len(groups) else 0):
+                group = np.uint64(groups[start + i])
+                for a in range(p):
+                    scores[group, c, a] += force[i] * sums[i, a]
+            for a in range(0 if len(groups) else p):
+                score = 0.0
+                for i in range(count):
+                    score += force[i] * centred[a, i]
+                scores[0, c, a] += score
+
+        # Three weights by two features at a time fills the registers, and skipping the lower
+        # triangle halves the work of a BLAS product.
+        for first in range(0, m, 3):
+            used = min(3, m - first)
+            for a in range(p):
+                for c in range(used):
+                    weight = gram_weights[first + c, rows]
+                    for i in range(count):
+                        scaled[c, i] = weight[i] * centred[a, i]
                 for b in range(p - 1, a - 1, -2):
-                    left, right = features[max(b - 1, 0), rows], features[b, rows]
+                    left, right = np.uint64(max(b - 1, 0)), np.uint64(b)
                     l0 = l1 = l2 = r0 = r1 = r2 = 0.0
-                    for i in range(len(feature)):
-                        l0 += scaled[0, i] * left[i]
-                        l1 += scaled[1, i] * left[i]
-                        l2 += scaled[2, i] * left[i]
-                        r0 += scaled[0, i] * right[i]
-                        r1 += scaled[1, i] * right[i]
-                        r2 += scaled[2, i] * right[i]
-                    for c in range(count):
-                        grams[first + c, a, b] += (r0, r1, r2)[c]
+                    for i in range(count):
+                        l0 += scaled[0, i] * centred[left, i]
+                        l1 += scaled[1, i] * centred[left, i]
+                        l2 += scaled[2, i] * centred[left, i]
+                        r0 += scaled[0, i] * centred[right, i]
+                        r1 += scaled[1, i] * centred[right, i]
+                        r2 += scaled[2, i] * centred[right, i]
+                    for c in range(used):
+                        grams[first + c, a, right] += (r0, r1, r2)[c]
                         if b > a:
-                            grams[first + c, a, b - 1] += (l0, l1, l2)[c]
+                            grams[first + c, a, left] += (l0, l1, l2)[c]
     for c in range(m):
         for a in range(p):
             for b in range(a):

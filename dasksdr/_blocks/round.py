@@ -7,10 +7,10 @@ import numpy as np
 from .._data.block import Block
 from .centring import centred_tiles, project
 from .grid import Grid
-from .local_linear import n_moments, row_moments
+from .local_linear import add_moments, n_moments
 from .moments import moments
 from .sample import Projection, Responses, Sample, tile_slices
-from .smoother import Placed, Smoother, bin_tile, empty_bins, place, sum_pulls
+from .smoother import Placed, Smoother, bin_tile, empty_bins, place
 from .terms import Ranges, Terms, Wanted, add_terms
 from .variance import Weights
 
@@ -76,10 +76,9 @@ class Round:
         return place(self.grid, rows, self.project(rows.x))
 
     def tile_terms(self, smoother: Smoother, part: Block, tile: Placed, wanted: Wanted) -> Terms:
-        pulls = smoother.pulls(tile)
-        terms = sum_pulls(tile.rows, pulls, wanted)
+        terms, pull = smoother.terms(tile, wanted)
         if self.feature_mean is not None:
-            terms.screening = screening_sums(part.X, self.feature_mean, pulls.pull)
+            terms.screening = screening_sums(part.X, self.feature_mean, pull)
         return terms
 
 
@@ -139,10 +138,10 @@ class GradientRound(Round):
         channels = n_moments(self.whiten.shape[1], len(self.prepare.emphasis))
         binned = np.zeros((self.grid.size, channels))
         tiles = []
-        for rows in tile_slices(len(block), channels // 4):
-            tiles.append(tile := self.placed(block.take(rows)))
+        for part in self.parts(block):
+            tiles.append(tile := self.placed(part))
             z = np.ascontiguousarray(project(tile.rows.x, self.mean, self.whiten).T)
-            tile.placement.scatter(row_moments(z, tile.rows.y, tile.rows.weight), binned)
+            add_moments(binned, tile.placement, z, tile.rows.y, tile.rows.weight)
         terms = link_terms(self.link_grid, tiles)
         terms.rows, terms.gradient_moments = len(block), binned
         return terms

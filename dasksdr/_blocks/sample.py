@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Rows are worked on in tiles of about this many values, which fit in the cache.
-TILE_VALUES = 80_000
+# Rows are worked on in tiles that fit in the cache. Larger temporaries would also be mapped afresh
+# each time by the allocator of Dask's workers.
+TILE_VALUES, TILE_ROWS = 100_000, (1000, 5000)
 
 
 class Projection(NamedTuple):
@@ -82,6 +83,7 @@ class Sample:
 
 def tile_slices(n_rows: int, n_features: int) -> list[slice]:
     """Equal slices that cover the rows; one empty slice if there are none."""
-    count = max(1, round(n_rows / max(TILE_VALUES // (n_features + 10), 1000)))
+    most = min(max(TILE_VALUES // max(n_features, 1), TILE_ROWS[0]), TILE_ROWS[1])
+    count = max(1, -(-n_rows // most))
     size = max(1, -(-n_rows // count))
     return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]

@@ -6,14 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .grid import Grid, Placement
-from .local_linear import (
-    LocalFit,
-    centred_features,
-    local_fit,
-    n_moments,
-    row_moments,
-)
-from .products import pair_products, weighted_grams
+from .local_linear import LocalFit, add_moments, local_fit, n_moments
+from .products import centred_products, pair_products, pulls_of
 from .sample import Sample
 from .terms import GroupScores, Terms, Wanted, add_terms
 
@@ -24,15 +18,6 @@ class Placed(NamedTuple):
     rows: Sample
     indices: np.ndarray
     placement: Placement
-
-
-class Pulls(NamedTuple):
-    """What each row of a tile asks of the indices; see `Terms`."""
-
-    pull: np.ndarray  # (d, n)
-    curvature: np.ndarray  # (pairs, n)
-    centred: np.ndarray  # (p, n)
-    fit: LocalFit
 
 
 def place(grid: Grid, rows: Sample, indices: np.ndarray) -> Placed:
@@ -47,17 +32,17 @@ def bin_tile(tile: Placed, binned: np.ndarray) -> None:
     """Add the tile's moments to `binned`, with w·x if it has room for them."""
     rows = tile.rows
     with_features = binned.shape[1] > n_moments(len(tile.indices), len(rows.y))
-    moments = row_moments(tile.indices, rows.y, rows.weight, rows.x if with_features else None)
-    tile.placement.scatter(moments, binned)
+    x = rows.x if with_features else None
+    add_moments(binned, tile.placement, tile.indices, rows.y, rows.weight, x)
 
 
 def squared_errors(fit: LocalFit, emphasis: np.ndarray) -> np.ndarray:
-    return emphasis @ np.square(fit.residual)
+    return np.einsum("k,kn,kn->n", emphasis, fit.residual, fit.residual)
 
 
 def information(fit: LocalFit, rows: Sample) -> np.ndarray:
     """How much each row has to say about the basis."""
-    return rows.weight * (rows.emphasis @ np.einsum("kdn,kdn->kn", fit.gradient, fit.gradient))
+    return rows.weight * np.einsum("k,kdn,kdn->n", rows.emphasis, fit.gradient, fit.gradient)
 
 
 class Smoother:
@@ -79,55 +64,48 @@ class Smoother:
     def own_terms(cls, grid: Grid, tiles: list[Placed], wanted: Wanted) -> Terms:
         """The terms of some rows under the smoother of those same rows."""
         smoother = cls.of(grid, tiles)
-        terms = add_terms(sum_pulls(tile.rows, smoother.pulls(tile), wanted) for tile in tiles)
+        terms = add_terms(smoother.terms(tile, wanted)[0] for tile in tiles)
         terms.binned = smoother.binned
         return terms
 
-    def fit(self, tile: Placed) -> tuple[LocalFit, np.ndarray, np.ndarray]:
-        """The leave-one-out fit at each row, then the kernel sums and own weights behind it."""
-        sums = tile.placement.gather(self.table)
-        own = tile.placement.own * tile.rows.weight
-        fit = local_fit(sums, tile.indices, tile.rows.y, own, self.grid.bandwidth)
-        if tile.rows.max_information < np.inf:
-            fit.trust[:] /= np.maximum(information(fit, tile.rows) / tile.rows.max_information, 1)
-        return fit, sums, own
+    def fit(self, tile: Placed) -> LocalFit:
+        """The leave-one-out fit at each row."""
+        rows, indices, placement = tile
+        fit = local_fit(self.table, placement, indices, rows.y, rows.weight, self.grid.bandwidth)
+        if rows.max_information < np.inf:
+            fit.trust[:] /= np.maximum(information(fit, rows) / rows.max_information, 1)
+        return fit
 
-    def pulls(self, tile: Placed) -> Pulls:
-        fit, sums, own = self.fit(tile)
-        return Pulls(
-            *self.pull_and_curvature(tile, fit), centred_features(sums, tile.rows.x, own), fit
+    def pulls(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's pull (d, n) and curvature (pairs, n); see `Terms`."""
+        return pulls_of(fit, tile.rows.weight, self.emphasis)
+
+    def terms(self, tile: Placed, wanted: Wanted) -> tuple[Terms, np.ndarray]:
+        """The tile's sums, and its rows' pulls."""
+        rows, fit = tile.rows, self.fit(tile)
+        pull, curvature = self.pulls(tile, fit)
+        pairs = len(curvature) * wanted.hessian
+        gram_weights, codes, groups = curvature[:pairs], None, None
+        if wanted.sandwich and rows.groups is not None:
+            codes, groups = np.unique(rows.groups, return_inverse=True)
+        elif wanted.sandwich:
+            gram_weights = np.concatenate([gram_weights, pair_products(pull[None])])
+        scores, grams = centred_products(
+            self.table, tile.placement, rows.x, rows.weight, pull, gram_weights, groups
         )
-
-    def pull_and_curvature(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
-        root_weight = np.sqrt(self.emphasis[:, None] * (tile.rows.weight * fit.trust))
-        gradient = fit.gradient * root_weight[:, None]
-        return np.einsum("kdn,kn->dn", gradient, fit.residual * root_weight), pair_products(
-            gradient
+        terms = Terms(
+            rows=len(rows),
+            trust=fit.trust.sum(),
+            loss=(rows.weight * fit.trust) @ squared_errors(fit, self.emphasis),
+            pull_squares=np.vdot(pull, pull),
+            score=scores.sum(axis=0),
+            curvature=curvature.sum(axis=1),
+            hessian=grams[:pairs] if pairs else None,
+            hessian_rows=len(rows) if pairs else 0,
+            meat=grams[pairs:] if len(grams) > pairs else None,
+            group_scores=None if codes is None else GroupScores(codes, scores),
         )
-
-
-def sum_pulls(rows: Sample, pulls: Pulls, wanted: Wanted) -> Terms:
-    pull, curvature, centred, fit = pulls
-    terms = Terms(
-        rows=len(rows),
-        trust=fit.trust.sum(),
-        loss=(rows.weight * fit.trust) @ squared_errors(fit, rows.emphasis),
-        score=pull @ centred.T,
-        pull_squares=np.vdot(pull, pull),
-        curvature=curvature.sum(axis=1),
-    )
-    weights = [curvature] if wanted.hessian else []
-    if wanted.sandwich and rows.groups is None:
-        weights.append(pair_products(pull[None]))
-    elif wanted.sandwich and rows.groups is not None:
-        terms.group_scores = GroupScores.of(rows.groups, pull.T[:, :, None] * centred.T[:, None])
-    if weights:
-        grams, pairs = weighted_grams(centred, np.concatenate(weights)), len(curvature)
-        if wanted.hessian:
-            terms.hessian, terms.hessian_rows = grams[:pairs], len(rows)
-        if wanted.sandwich and rows.groups is None:
-            terms.meat = grams[-pairs:]
-    return terms
+        return terms, pull
 
 
 def join_fits(fits: Iterable[LocalFit]) -> LocalFit:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .link import Link
+from .grid import Grid
+from .jit import In2, Out1, kernel
 from .sample import Projection
 
 Weights = Callable[[np.ndarray], np.ndarray]
@@ -19,23 +20,36 @@ class RampWeights:
     """
 
     covariates: Projection
-    mean: tuple[Projection, Link] | None
-    ramps: list[tuple[int, float, float, float]]  # covariate, lower end, upper end, slope
+    mean: tuple[Grid, np.ndarray] | None  # a table of it, over the first covariates
+    ramps: np.ndarray  # (ramps, 4) covariate, lower end, upper end, slope
     intercept: float
     floor: float
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        covariates = list(self.covariates(x))
+        covariates = self.covariates(x)
         if self.mean is not None:
-            project, link = self.mean
-            covariates.append(link(project(x))[0])
+            grid, table = self.mean
+            fitted = grid.place(covariates[: len(grid.shape)]).gather(table)
+            covariates = np.concatenate([covariates, fitted.T])
         return self.of_covariates(covariates)
 
-    def of_covariates(self, covariates: list[np.ndarray]) -> np.ndarray:
-        log_weight = np.full(len(covariates[0]), -self.intercept)
-        for covariate, lower, upper, slope in self.ramps:
-            log_weight -= slope * np.clip(covariates[covariate], lower, upper)
-        return np.exp(np.minimum(log_weight, -self.floor))
+    def of_covariates(self, covariates: np.ndarray) -> np.ndarray:
+        log_weight = np.full(covariates.shape[1], -self.intercept)
+        _subtract_ramps(covariates, self.ramps, log_weight)
+        return np.exp(np.minimum(log_weight, -self.floor, out=log_weight), out=log_weight)
+
+
+@kernel
+def _subtract_ramps(covariates: In2, ramps: In2, total: Out1) -> None:
+    for r in range(len(ramps)):
+        values, lower, upper, slope = (
+            covariates[int(ramps[r, 0])],
+            ramps[r, 1],
+            ramps[r, 2],
+            ramps[r, 3],
+        )
+        for i in range(len(total)):
+            total[i] -= slope * min(max(values[i], lower), upper)
 
 
 @dataclass(frozen=True)

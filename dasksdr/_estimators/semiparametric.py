@@ -325,10 +325,9 @@ class SparseSemiparametricSDR(EstimatingEquations):
             return None
         self.inference_, self.anchors_, self.alpha_ = sparse.inference, sparse.anchors, sparse.alpha
         self.alphas_, self.coef_path_, self.bic_path_ = sparse.path
-        self._nonzero = sparse.nonzero
+        anchored = identity_on(sparse.fit.directions, self.anchors_)
+        self.coef_ = np.where(sparse.nonzero, anchored, 0.0)
         return sparse.fit
 
     def _coefficients(self) -> np.ndarray:
-        return np.where(
-            vars(self).pop("_nonzero"), identity_on(self.components_, self.anchors_), 0.0
-        )
+        return self.coef_

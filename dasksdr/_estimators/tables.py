@@ -73,13 +73,8 @@ def _anchor_positions(
         raise ValueError(f"anchors must be {d} different feature(s), one a component, not {given}.")
     positions = []
     for anchor in given:
-        position = (
-            anchor
-            if isinstance(anchor, Integral)
-            else names.index(anchor)
-            if anchor in names
-            else -1
-        )
+        by_name = names.index(anchor) if anchor in names else -1
+        position = int(anchor) if isinstance(anchor, Integral) else by_name
         if not 0 <= position < len(names):
             raise ValueError(f"The anchor {anchor!r} is neither a feature's name nor its position.")
         if position not in used:

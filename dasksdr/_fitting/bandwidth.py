@@ -6,6 +6,7 @@ import numpy as np
 
 from .._blocks.grid import Extent
 from .._blocks.local_linear import LocalFit
+from .._blocks.sample import Sample
 from .._blocks.smoother import information
 from .._solvers.quadratic import leading
 from .problem import Problem
@@ -28,71 +29,73 @@ def rescale(bandwidth: np.ndarray, from_rows: int, to_rows: int) -> np.ndarray:
     return bandwidth * (from_rows / to_rows) ** (1 / (4 + len(bandwidth)))
 
 
-def shape_kernel(
-    problem: Problem, basis: np.ndarray, bandwidth: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Turn the basis and stretch the kernel along the directions in which the slope varies least.
-
-    Both stay as they are unless that lowers the leave-one-out loss.
-    """
-    if len(basis) == 1:
-        return basis, bandwidth
-    fit = problem.fit(basis, problem.grid(basis, bandwidth))
-    weight = problem.sample.weight * fit.trust + 1e-300
-    variation, rotation = leading(
-        sum(
-            emphasis * np.cov(gradient, aweights=weight, ddof=0)
-            for emphasis, gradient in zip(problem.sample.emphasis, fit.gradient, strict=True)
-        )
-    )
-    stretch = np.maximum(variation / (variation[0] + 1e-300), MAX_ELONGATION**-2) ** -0.5
-    turned, shaped = rotation @ basis, stretch * gmean(bandwidth) / gmean(stretch)
-    if problem.loss(problem.fit(turned, problem.grid(turned, shaped))) < problem.loss(fit):
-        return turned, shaped
-    return basis, bandwidth
-
-
 def gmean(values: np.ndarray) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def cross_validate(problem: Problem, basis: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """The multiple of `guess` that does best on rows left out one at a time."""
-    extent = Extent.of(problem.indices(basis))
-    max_nodes = problem.max_nodes(len(basis), len(problem))
-    guess = extent.grid(guess, max_nodes).bandwidth
-    unguarded = problem.with_sample(max_information=np.inf)
+def cross_validate(
+    problem: Problem, basis: np.ndarray, guess: np.ndarray, fit: LocalFit, reshape: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bandwidths that do well on rows left out one at a time, and the basis turned to suit them.
 
-    @functools.cache
-    def fit(power: int) -> tuple[float, LocalFit]:
-        """The log of the nearest multiple that the grid allows, and the link there."""
-        grid = extent.grid(guess * SEARCH_FACTOR**power, max_nodes)
-        multiple = np.log(grid.bandwidth[0] / guess[0])
-        if power < 0 and multiple > fit(power + 1)[0] - 0.05:
-            return fit(power + 1)
-        return multiple, unguarded.fit(basis, grid)
-
+    `fit` is the unguarded link at `guess`.
+    """
     # A bandwidth must not win by changing which rows count. So the guard on steep rows is held
     # fixed, and the loss is charged for any of their information that goes untrusted.
-    stakes = information(fit(0)[1], problem.sample) * (fit(0)[1].trust > 0.01) + 1e-300
+    stakes = information(fit, problem.sample) * (fit.trust > 0.01) + 1e-300
     guard = 1 / np.maximum(stakes / problem.sample.max_information, 1)
     stakes *= guard / (stakes @ guard)
+    problem = problem.unguarded()
 
-    @functools.cache
-    def loss(power: int) -> float:
-        link = fit(power)[1]
+    def loss(link: LocalFit) -> float:
         trust, kept = link.trust * guard, link.trust @ stakes
         return trust @ problem.row_losses(link) / (trust.sum() * kept) if kept > 0 else np.inf
 
+    at_guess = loss(fit)
+    if reshape and len(basis) > 1:
+        rotation, stretch = _kernel_shape(fit, problem.sample, guard)
+        turned, shaped = rotation @ basis, stretch * gmean(guess) / gmean(stretch)
+        if (at_shaped := loss(problem.fit_at(turned, shaped))) < at_guess:
+            basis, guess, at_guess = turned, shaped, at_shaped
+
+    extent = Extent.of(problem.indices(basis))
+    max_nodes = problem.max_nodes(len(basis), len(problem))
+    guess = extent.grid(guess, max_nodes).bandwidth
+
+    @functools.cache
+    def attempt(power: int) -> tuple[float, float]:
+        """The log of the nearest multiple of the guess that the grid allows, and its loss."""
+        if power == 0:
+            return 0.0, at_guess
+        grid = extent.grid(guess * SEARCH_FACTOR**power, max_nodes)
+        multiple = np.log(grid.bandwidth[0] / guess[0])
+        if power < 0 and multiple > attempt(power + 1)[0] - 0.05:
+            return attempt(power + 1)
+        return multiple, loss(problem.fit(basis, grid))
+
     best = 0
-    while loss(best - 1) < loss(best):
+    while attempt(best - 1)[1] < attempt(best)[1]:
         best -= 1
-    while loss(best + 1) <= loss(best) and guess.min() * SEARCH_FACTOR**best < MAX_BANDWIDTH:
+    widest = np.log(MAX_BANDWIDTH / guess.min())
+    while attempt(best + 1)[1] <= attempt(best)[1] and attempt(best + 1)[0] < widest:
         best += 1
-    logs, losses = np.transpose([(fit(best + i)[0], loss(best + i)) for i in (-1, 0, 1)])
+    logs, losses = np.transpose([attempt(best + i) for i in (-1, 0, 1)])
     # Where the grid's size is the limit, the kernel is already wider than it should be.
     allowance = GRADIENT_ALLOWANCE if logs[0] < logs[1] else 1
-    return guess * np.exp(_lowest_point(logs, losses)) * allowance
+    return basis, guess * np.exp(min(_lowest_point(logs, losses) + np.log(allowance), widest))
+
+
+def _kernel_shape(
+    fit: LocalFit, sample: Sample, guard: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Axes, and a stretch that is greatest along those on which the link's slope varies least."""
+    weight = sample.weight * fit.trust * guard + 1e-300
+    spread = np.zeros((fit.gradient.shape[1],) * 2)
+    for emphasis, gradient in zip(sample.emphasis, fit.gradient, strict=True):
+        centred = gradient - (gradient @ weight / weight.sum())[:, None]
+        spread += emphasis * (centred * weight) @ centred.T
+    variation, axes = leading(spread)
+    return axes, np.maximum(variation / (variation[0] + 1e-300), MAX_ELONGATION**-2) ** -0.5
 
 
 def _lowest_point(x: np.ndarray, y: np.ndarray) -> float:

@@ -27,7 +27,9 @@ class Evaluation:
     terms: Terms
     grid: Grid  # on which `terms.binned` lies
     lagged: bool = False  # whether the smoother came from an earlier basis
-    provisional: bool = False  # whether it came from the pilot, so that the next loss differs anyway
+    provisional: bool = (
+        False  # whether it came from the pilot, so that the next loss differs anyway
+    )
 
 
 # Takes a basis and the evaluation that the step to it came from.
@@ -79,7 +81,9 @@ def descend(
 
         # Steps that shrink geometrically tell how much will be left after this one.
         rate = size / previous_size if len(rounds) > 1 and not damping else 1.0
-        left = (size if stopping.in_standard_errors else distance) * min(2 * rate, 1)
+        left = (size if stopping.in_standard_errors else distance) * (
+            rate / (1 - rate) if rate < 0.5 else 1
+        )
         converged = left <= stopping.tol
         if converged or len(rounds) >= stopping.max_rounds:
             return Descent(proposal, current, bool(converged), rounds)

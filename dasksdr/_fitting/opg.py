@@ -28,7 +28,9 @@ def opg_rounds(reader: Reader) -> Fit:
     max_nodes = MAX_GRID_VALUES // n_moments(q, len(emphasis))
     if settings.bandwidth is None:
         max_nodes = min(max_nodes, 2**d * found.n_samples // (ROWS_PER_SLOPE * (q + 1)))
-    grid = Extent.of(problem.indices(tuned.basis), found.n_samples).grid(reader.pooled_grid.bandwidth, max_nodes)
+    grid = Extent.of(problem.indices(tuned.basis), found.n_samples).grid(
+        reader.pooled_grid.bandwidth, max_nodes
+    )
     noise = problem.loss(link_fit(tuned)) / len(problem)
 
     def evaluate(basis: np.ndarray, _: Evaluation | None) -> Evaluation:

@@ -10,7 +10,7 @@ from .._blocks.link import Link
 from .._blocks.local_linear import LocalFit, n_moments
 from .._blocks.products import kronecker_sum, symmetric
 from .._blocks.sample import Projection, Sample
-from .._blocks.smoother import Placed, Smoother, information, join_fits, place, squared_errors
+from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
 from .._blocks.terms import Ranges, Terms, Wanted
 from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic, Step
@@ -19,7 +19,6 @@ from .whitening import Whitening
 
 # A grid's sums leave every block, so their size is bounded; and few rows need few nodes.
 MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_500_000, 10
-ROWS_PER_COEFFICIENT, MIN_INFORMATIVE_ROWS = 6, 60
 # Residuals this small against y's spread are rounding error, not noise.
 MIN_DISPERSION = 1e-20
 
@@ -38,16 +37,12 @@ def comparable_loss(loss: float, trust: float, rows: float) -> float:
     return loss * (rows / trust) ** 2 if trust > 0 else np.inf
 
 
-def evaluation(
-    terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid
-) -> Evaluation:
+def evaluation(terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid) -> Evaluation:
     d, to_tangent = len(basis), tangent_map(whitening, basis)
     hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
     dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
     model = Quadratic(basis, terms.score @ to_tangent, hessian, max(dispersion, MIN_DISPERSION))
-    return Evaluation(
-        model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid
-    )
+    return Evaluation(model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid)
 
 
 @dataclass(frozen=True)
@@ -67,20 +62,10 @@ class Problem:
     def reweighted(self, factor: np.ndarray) -> "Problem":
         return replace(self, sample=self.sample.reweighted(factor))
 
-    def guarded(self, basis: np.ndarray, bandwidth: np.ndarray) -> "Problem":
-        """Cap each row's share of the information about the basis.
-
-        Under a link that grows fast, a few rows in the tail would hold most of it, just where the
-        smoother is worst, and the basis would bend to fit them.
-        """
-        problem = self.with_sample(max_information=np.inf)
-        fit = problem.fit(basis, problem.grid(basis, bandwidth))
-        shares = np.sort(information(fit, problem.sample) * fit.trust)[::-1]
-        rows = min(max(ROWS_PER_COEFFICIENT * basis.size, MIN_INFORMATIVE_ROWS), len(self) // 10)
-        # The cap if the first 0, 1, 2, ... rows are at it, and it is one part in `rows` of the sum.
-        caps = np.cumsum(shares[::-1])[::-1][:rows] / np.arange(rows, 0, -1)
-        capped = np.count_nonzero(shares[:rows] > caps)
-        return self.with_sample(max_information=caps[capped]) if 0 < capped < rows else problem
+    def unguarded(self) -> "Problem":
+        if self.sample.max_information == np.inf:
+            return self
+        return self.with_sample(max_information=np.inf)
 
     def with_sample(self, **changes: Any) -> "Problem":
         return replace(self, sample=replace(self.sample, **changes))
@@ -109,7 +94,10 @@ class Problem:
         """The leave-one-out link at every row."""
         tiles = self.placed(basis, grid)
         smoother = Smoother.of(grid, tiles, with_features=False)
-        return join_fits(smoother.fit(tile)[0] for tile in tiles)
+        return join_fits(smoother.fit(tile) for tile in tiles)
+
+    def fit_at(self, basis: np.ndarray, bandwidth: np.ndarray) -> LocalFit:
+        return self.fit(basis, self.grid(basis, bandwidth))
 
     def row_losses(self, fit: LocalFit) -> np.ndarray:
         return self.sample.weight * squared_errors(fit, self.sample.emphasis)

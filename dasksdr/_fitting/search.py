@@ -9,6 +9,7 @@ from .._blocks.products import symmetric
 from .._solvers.quadratic import Quadratic, leading
 from .bandwidth import rule_of_thumb
 from .descent import Descent, Stopping
+from .guard import guarded
 from .problem import Problem
 from .starts import Starts
 
@@ -26,7 +27,8 @@ def search(problem: Problem, d: int, smaller: np.ndarray | None = None) -> Desce
     first = max(FIRST_ROWS, ROWS_PER_FEATURE * q)
     if d == q:
         return problem.head(first).descend(np.eye(q), rule_of_thumb(first, d), POLISH)
-    n, known = first, []
+    n = first
+    known: list[np.ndarray] = []
     while True:
         best = _best_start(problem.head(n), d, known, smaller)
         if (
@@ -60,8 +62,8 @@ def _best_start(
     def extend(basis: np.ndarray) -> Iterator[np.ndarray]:
         if not len(basis):
             return starts.extensions(basis, starts.y)
-        grid = problem.grid(basis, rule_of_thumb(len(problem), len(basis)))
-        fit, emphasis = problem.fit(basis, grid), problem.sample.emphasis
+        fit = problem.fit_at(basis, rule_of_thumb(len(problem), len(basis)))
+        emphasis = problem.sample.emphasis
         return starts.extensions(basis, fit.residual * fit.trust * np.sqrt(emphasis)[:, None])
 
     def second_thoughts() -> Iterator[np.ndarray]:
@@ -72,7 +74,7 @@ def _best_start(
     nested = [] if smaller is None else islice(extend(smaller), 1)
     for basis in chain(known, nested, starts.bases(d), second_thoughts()):
         if not found:
-            problem = problem.guarded(basis, bandwidth)
+            problem = guarded(problem, problem.unguarded().fit_at(basis, bandwidth))
         found.append(problem.descend(basis, bandwidth, POLISH))
         found.sort(key=lambda descent: descent.last.loss)
         if len(found) > 1 + len(known) and _agree(*found[:2]):

@@ -80,7 +80,7 @@ def _grow_working_set(
     if p > min(FEW_FEATURES, _capacity(found)):
         settings.announce("screening the features")
         marginal = marginal_evidence(found)
-        count = np.clip(np.sum(marginal > 1), MIN_START, FEW_FEATURES)
+        count = int(np.clip(np.sum(marginal > 1), MIN_START, FEW_FEATURES))
         count = max(min(count, _capacity(found)), 2 * (settings.n_components or 1))
         columns = np.sort(np.argsort(-marginal, kind="stable")[:count])
         if settings.init is not None:
@@ -180,7 +180,7 @@ def _left_out(
         problem = reader.tuned.problem
         tiles = problem.placed(basis, fit.last.grid)
         smoother = problem.method.of(fit.last.grid, tiles)
-        pull = np.hstack([smoother.pulls(tile).pull for tile in tiles])
+        pull = np.hstack([smoother.pulls(tile, smoother.fit(tile))[0] for tile in tiles])
         screening = screening_sums(found.pilot.X, found.mean, pull[:, np.argsort(prepared.order)])
     score, squares = screening
     if step.adaptive or step.given_alpha is None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._blocks.local_linear import fit_at_means, row_moments
+from .._blocks.grid import Placement
+from .._blocks.local_linear import add_moments, fit_at_means, n_moments
 from .._solvers.quadratic import leading
 from .problem import Problem
 
@@ -61,7 +62,8 @@ class Starts:
         )[1]
         frame = frame[: max(MAX_LOCAL_DIMENSION, d)]
         z, (n, q) = frame @ self.z.T, (len(self.z), len(frame))
-        moments = row_moments(z, self.y, self.weight)
+        moments = np.zeros((n, n_moments(q, len(self.y))))
+        add_moments(moments, Placement.one_to_one(n), z, self.y, self.weight)
         stretched, vectors = z, np.eye(q)
         for share, sharpness in ANNEALING:
             kernel = _nearest_kernel(stretched, min(max(share, 8 * q / n), 1.0))

@@ -7,8 +7,9 @@ import numpy as np
 from .._blocks.local_linear import LocalFit
 from .._blocks.variance import Weights
 from .._solvers.quadratic import polar
-from .bandwidth import cross_validate, rescale, rule_of_thumb, shape_kernel
-from .descent import Descent, Record, Stopping
+from .bandwidth import SEARCH_FACTOR, cross_validate, gmean, rescale, rule_of_thumb
+from .descent import Descent, Evaluation, Record, Stopping
+from .guard import guarded
 from .problem import Problem, projection
 from .settings import Settings
 from .variance import VarianceFit, fit_kernel, fit_ramps
@@ -16,7 +17,8 @@ from .variance import VarianceFit, fit_kernel, fit_ramps
 # More rows than this would not improve the variance model by enough to matter.
 TUNING_ROWS = 20_000
 ROUGH = Stopping(max_rounds=15, tol=0.3)
-MAX_PASSES = 4
+# Another pass follows a step of this many standard errors, or this relative fall in the loss.
+MAX_PASSES, NEXT_PASS_STEP, SECOND_PASS_GAIN = 4, 5.0, 0.01
 # Weights are dropped if they cost this many times the unweighted loss that chance explains, and
 # also this much R². Then the residuals hold lack of fit, and weights change what is estimated.
 MISFIT_RATIO, MISFIT_R2 = 3.0, 0.002
@@ -35,13 +37,14 @@ def rough(settings: Settings) -> Stopping:
     return ROUGH._replace(max_rounds=min(ROUGH.max_rounds, settings.stopping.max_rounds))
 
 
-def retune(tuned: Tuned, settings: Settings) -> Tuned:
+def retune(tuned: Tuned, settings: Settings, reshape: bool = True) -> Tuned:
     """Set the guard again, and the bandwidths unless the user has fixed them."""
-    tuned = replace(tuned, problem=tuned.problem.guarded(tuned.basis, tuned.bandwidth))
-    if settings.bandwidth is not None:
-        return tuned
-    basis, bandwidth = shape_kernel(tuned.problem, tuned.basis, tuned.bandwidth)
-    return replace(tuned, basis=basis, bandwidth=cross_validate(tuned.problem, basis, bandwidth))
+    basis, bandwidth = tuned.basis, tuned.bandwidth
+    fit = tuned.problem.unguarded().fit_at(basis, bandwidth)
+    problem = guarded(tuned.problem, fit)
+    if settings.bandwidth is None:
+        basis, bandwidth = cross_validate(problem, basis, bandwidth, fit, reshape)
+    return replace(tuned, problem=problem, basis=basis, bandwidth=bandwidth)
 
 
 def improve(tuned: Tuned, settings: Settings) -> tuple[Tuned, Descent]:
@@ -56,7 +59,7 @@ def settle(problem: Problem, basis: np.ndarray, settings: Settings) -> tuple[Tun
     tuned = Tuned(problem, basis, guess, None, [])
     for _ in range(MAX_PASSES):
         tuned, descent = improve(retune(tuned, settings), settings)
-        if descent.rounds[0].step < 5:
+        if descent.rounds[0].step < NEXT_PASS_STEP:
             break
     return tuned, descent
 
@@ -75,17 +78,14 @@ def tune(problem: Problem, basis: np.ndarray, settings: Settings) -> Tuned:
     problem = problem.with_sample(emphasis=tuned.problem.sample.emphasis)
     if tuned.weights is not None:
         problem = problem.reweighted(tuned.weights(problem.sample.x))
-    if tuned.problem.sample.max_information < np.inf:
-        problem = problem.guarded(tuned.basis, tuned.bandwidth)
-    tuned = replace(tuned, problem=problem)
-    if settings.bandwidth is not None:
-        return tuned
-    guess = rescale(tuned.bandwidth, rows, len(problem))
-    return replace(tuned, bandwidth=cross_validate(problem, tuned.basis, guess))
+    bandwidth = tuned.bandwidth
+    if settings.bandwidth is None:
+        bandwidth = rescale(bandwidth, rows, len(problem))
+    return retune(replace(tuned, problem=problem, bandwidth=bandwidth), settings, reshape=False)
 
 
 def link_fit(tuned: Tuned) -> LocalFit:
-    return tuned.problem.fit(tuned.basis, tuned.problem.grid(tuned.basis, tuned.bandwidth))
+    return tuned.problem.fit_at(tuned.basis, tuned.bandwidth)
 
 
 def _balance_responses(tuned: Tuned) -> Tuned:
@@ -97,28 +97,30 @@ def _balance_responses(tuned: Tuned) -> Tuned:
 
 
 def _weigh(plain: Tuned, descent: Descent, settings: Settings) -> Tuned:
-    """Estimate the variance, refit, and estimate it once more from the better residuals."""
-    problem, tuned = plain.problem, plain
+    """Estimate the variance and refit; and estimate it again if the residuals changed much."""
+    problem = plain.problem
 
-    def estimate(tuned: Tuned, descent: Descent) -> VarianceFit | None:
-        fit, last = link_fit(tuned), descent.last
+    def reweigh(tuned: Tuned, last: Evaluation) -> Tuned:
+        fit, basis = link_fit(tuned), last.model.basis
+        variance: VarianceFit | None
         if settings.variance == "kernel":
-            return fit_kernel(problem, fit)
-        link = problem.link(last.model.basis, last.grid, last.terms.binned)
-        return fit_ramps(problem, fit, (projection(problem.whitening, last.model.basis), link))
-
-    latest = descent
-    for last_pass in (False, True):
-        if (variance := estimate(tuned, latest)) is None:
+            variance = fit_kernel(problem, fit)
+        else:
+            link = problem.link(basis, last.grid, last.terms.binned)
+            variance = fit_ramps(problem, fit, projection(problem.whitening, basis), link)
+        if variance is None:
             return plain
         weighted = problem.reweighted(variance.own_weights)
-        tuned = retune(replace(tuned, problem=weighted, weights=variance.weights), settings)
-        if last_pass:
-            break
-        tuned, latest = improve(tuned, settings)
-        if settings.variance == "auto" and _misfit(plain, descent, tuned.basis):
-            return plain
-    return tuned
+        return retune(replace(tuned, problem=weighted, weights=variance.weights), settings)
+
+    if (tuned := reweigh(plain, descent.last)) is plain:
+        return plain
+    tuned, weighted = improve(tuned, settings)
+    if settings.variance == "auto" and _misfit(plain, descent, tuned.basis):
+        return plain
+    gain = 1 - weighted.rounds[-1].loss / (weighted.rounds[0].loss + 1e-300)
+    narrowed = gmean(tuned.bandwidth) < gmean(plain.bandwidth) / SEARCH_FACTOR
+    return reweigh(tuned, weighted.last) if gain > SECOND_PASS_GAIN or narrowed else tuned
 
 
 def _misfit(plain: Tuned, descent: Descent, weighted_basis: np.ndarray) -> bool:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
+from .._blocks.centring import centred_tiles
 from .._blocks.link import Link
 from .._blocks.local_linear import LocalFit
 from .._blocks.sample import Projection
@@ -14,16 +15,19 @@ from .._blocks.variance import KernelWeights, RampWeights, Weights
 from .problem import Problem
 
 KNOT_QUANTILES = np.array([0.001, 0.02, 0.2, 0.5, 0.8, 0.98, 0.999])
+KNOT_ROWS = 5_000
 PIECES = len(KNOT_QUANTILES) - 1
 MAX_EXTRAPOLATION = 10.0  # of the log variance, beyond the outer knots
-MAX_FEATURES, MAX_RAMPS, SCORING_STEPS = 8, 20, 4
+MAX_FEATURES, MAX_RAMPS, SCORING_STEPS = 6, 20, 4
 # A ramp enters when its squared t statistic passes this: about one false ramp in twenty fits.
 ENTRY = 14.0
+# It must also be worth its time, by raising the efficiency this much.
+MIN_EFFICIENCY_GAIN = 0.007
 # Squared residuals count up to this many variances, so that outliers cannot bend the model.
 OUTLIER = 9.0
 # No row gets more than this many times the weight of a row with the typical variance.
 MAX_WEIGHT = 25.0
-KERNEL_CENTRES, KERNEL_ROWS = 200, 5_000
+KERNEL_CENTRES = 200
 
 
 class VarianceFit(NamedTuple):
@@ -31,23 +35,30 @@ class VarianceFit(NamedTuple):
     own_weights: np.ndarray  # of the rows fitted on, free of each row's own response
 
 
-def fit_ramps(problem: Problem, fit: LocalFit, mean: tuple[Projection, Link]) -> VarianceFit | None:
+def fit_ramps(
+    problem: Problem, fit: LocalFit, project: Projection, link: Link
+) -> VarianceFit | None:
     """A sparse additive model of the log variance, or None if nothing shows it to vary."""
     sample = problem.sample
     squares = squared_errors(fit, sample.emphasis)
     squares = np.maximum(squares / (squares @ fit.trust / fit.trust.sum() + 1e-300), 1e-12)
-    directions = np.vstack([mean[0].directions, _suspects(problem, squares)])
+    directions = np.vstack([project.directions, _suspects(problem, squares)])
     linear = Projection.about(problem.whitening.mean, directions)
     covariates = linear(sample.x)
-    if len(sample.y) == 1 and len(mean[0].directions) > 1:
+    if len(sample.y) == 1 and len(project.directions) > 1:
         # Counts and binary responses have a variance that follows their mean.
         covariates = np.vstack([covariates, sample.y - fit.residual])
-    knots = np.sort(covariates, axis=1)[:, (KNOT_QUANTILES * (len(sample) - 1)).round().astype(int)]
+    ordered = np.sort(covariates[:, :KNOT_ROWS])
+    knots = ordered[:, (KNOT_QUANTILES * (ordered.shape[1] - 1)).round().astype(int)]
     chosen, slopes, intercept = _select_ramps(covariates, knots, squares)
     if not len(chosen):
         return None
 
-    used, positions = np.unique(chosen[:, 0], return_inverse=True)
+    used = np.unique(chosen[:, 0])
+    with_mean = used[-1] == len(directions)
+    if with_mean:
+        used = np.union1d(used, np.arange(len(project.directions)))
+    positions = np.searchsorted(used, chosen[:, 0])
     knots = knots[used]
     ramps = [
         (int(j), knots[j, lower], knots[j, upper], slope)
@@ -63,15 +74,16 @@ def fit_ramps(problem: Problem, fit: LocalFit, mean: tuple[Projection, Link]) ->
     kept = used[used < len(directions)]
     model = RampWeights(
         Projection(linear.directions[kept], linear.offset[kept]),
-        mean if len(kept) < len(used) else None,
-        ramps,
+        (link.grid, link.at_nodes()) if with_mean else None,
+        np.array(ramps),
         intercept,
         floor=-np.inf,
     )
-    variances = 1 / model.of_covariates(list(covariates[used]))
+    variances = 1 / model.of_covariates(covariates[used])
     # The median among rows weighed by their information: flat stretches may have no noise at all.
     information = np.square(fit.gradient).sum(axis=(0, 1)) ** 0.5 * fit.trust + 1e-300
-    typical = np.quantile(variances, 0.5, weights=information, method="inverted_cdf")
+    first = slice(KNOT_ROWS)
+    typical = np.quantile(variances[first], 0.5, weights=information[first], method="inverted_cdf")
     floor = np.log(typical / MAX_WEIGHT)
     return VarianceFit(replace(model, floor=floor), 1 / np.maximum(variances, np.exp(floor)))
 
@@ -81,14 +93,16 @@ def _suspects(problem: Problem, squares: np.ndarray) -> np.ndarray:
     whitening, x = problem.whitening, problem.sample.x
     spread = np.sqrt(np.minimum(squares, OUTLIER))
     spread = (spread - spread.mean()) / (spread.std() * np.sqrt(len(x)) + 1e-300)
-    standardised = (x - whitening.mean) / whitening.scale
-    rising = spread @ standardised
-    strength = rising**2 + (spread @ np.abs(standardised, out=standardised)) ** 2 * 3
+    rising, bowed = np.zeros((2, x.shape[1]))
+    for rows, tile in centred_tiles(x, whitening.mean):
+        rising += spread[rows] @ tile / whitening.scale
+        bowed += spread[rows] @ np.abs(tile, out=tile) / whitening.scale
+    strength = rising**2 + 3 * bowed**2  # |x| has about a third of the variance of x
     features = whitening.kept[np.argsort(-strength[whitening.kept], kind="stable")[:MAX_FEATURES]]
     directions = (np.arange(x.shape[1]) == features[:, None]) / whitening.scale
     blend = rising * whitening.scale @ whitening.matrix
     # The blend has a coefficient for every feature, so it has to beat the best single one by far.
-    if blend @ blend - np.max(rising**2) > chi2.isf(1e-4, len(blend)):
+    if blend @ blend - np.max(rising**2) > chdtri(len(blend), 1e-4):
         return np.vstack([directions, whitening.matrix @ blend / np.linalg.norm(blend)])
     return directions
 
@@ -101,7 +115,9 @@ def _select_ramps(
     Returns each ramp's (covariate, lower knot, upper knot), their slopes, and the intercept.
     """
     m, n = covariates.shape
-    segments = np.clip(covariates[:, None], knots[:, :-1, None], knots[:, 1:, None]).reshape(-1, n)
+    segments = np.empty((m * PIECES, n))
+    for row, (j, piece) in zip(segments, np.ndindex(m, PIECES), strict=True):
+        covariates[j].clip(knots[j, piece], knots[j, piece + 1], out=row)
     means = segments.mean(axis=1)
     segments -= means[:, None]
     # A ramp is a run of consecutive segments, so their Gram matrix is all that selection needs.
@@ -109,13 +125,14 @@ def _select_ramps(
     runs = (lower[:, None] <= np.arange(PIECES)) & (np.arange(PIECES) < upper[:, None])
     ramps = np.kron(np.eye(m), runs)
     crossed = ramps @ (segments @ segments.T)
+    entry = max(ENTRY, MIN_EFFICIENCY_GAIN * n / 2)
     level, log_variance = 0.0, np.zeros(n)
     for _ in range(SCORING_STEPS):
         excess = np.minimum(squares * np.exp(-log_variance), OUTLIER) - 1
         working = log_variance + excess
         level = working.mean()
         chosen, slopes = _forward_selection(
-            ramps, crossed, segments @ working, ENTRY * excess.var()
+            ramps, crossed, segments @ working, entry * excess.var()
         )
         coefficients = slopes @ ramps[chosen]
         log_variance = level + coefficients @ segments
