@@ -7,7 +7,7 @@ among the d + 1 corners of the simplex around it, not the 2^d of its cell, so an
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,9 +147,13 @@ def _place(
     # largest fraction first. Until the end, row c of the outputs holds the c-th largest fraction
     # and the stride of its axis.
     n = indices.shape[1]
+    # Each loop touches few arrays, of one type: otherwise it would not be vectorised.
     for corner in range(len(nodes)):
+        node, share, whole = nodes[corner], shares[corner], 1.0 if corner == 0 else 0.0
         for i in range(n):
-            nodes[corner, i], shares[corner, i] = 0, 1.0 if corner == 0 else 0.0
+            node[i] = 0
+        for i in range(n):
+            share[i] = whole
     axes, stride = 0, np.uint32(1)
     for axis in range(len(shape) - 1, -1, -1):
         if shape[axis] == 1:
@@ -160,27 +164,32 @@ def _place(
         origin, last = first[axis], shape[axis] - 1 - 1e-9
         for i in range(n):
             offset = (index[i] - middle) * per_scale
-            warped = offset / np.sqrt(1 + offset * offset * WARP_BOUND**-2)
-            position = min(max((warped - origin) * per_step, 0.0), last)
-            cell = np.int32(position)
-            fractions[i], strides[i] = position - cell, stride
-            base[i] += np.uint32(cell) * stride
+            warped = offset / np.sqrt(1 + offset * offset * (1 / (WARP_BOUND * WARP_BOUND)))
+            position = (warped - origin) * per_step
+            position = position if position > 0 else 0.0
+            fractions[i] = position if position < last else last
+        for i in range(n):
+            base[i] += np.uint32(np.int32(fractions[i])) * stride
+        for i in range(n):
+            fractions[i] -= np.floor(fractions[i])
+        for i in range(n):
+            strides[i] = stride
         for c in range(axes, 1, -1):
-            upper, lower, upper_stride, lower_stride = (
-                shares[c - 1],
-                shares[c],
-                nodes[c - 1],
-                nodes[c],
-            )
+            upper, lower = shares[c - 1], shares[c]
+            upper_stride, lower_stride = nodes[c - 1], nodes[c]
             for i in range(n):
-                a, b, s, t = upper[i], lower[i], upper_stride[i], lower_stride[i]
-                upper[i], upper_stride[i] = max(a, b), t if b > a else s
-                lower[i], lower_stride[i] = min(a, b), s if b > a else t
+                swap = (upper_stride[i] ^ lower_stride[i]) * np.uint32(lower[i] > upper[i])
+                upper_stride[i] ^= swap
+                lower_stride[i] ^= swap
+            for i in range(n):
+                a, b = upper[i], lower[i]
+                upper[i], lower[i] = b if b > a else a, a if b > a else b
         stride = np.uint32(stride * shape[axis])
     for c in range(1, axes + 1):
         node, before, share, share_before = nodes[c], nodes[c - 1], shares[c], shares[c - 1]
         for i in range(n):
             node[i] += before[i]
+        for i in range(n):
             share_before[i] -= share[i]
     for i in range(n):
         own[i] = 0.0
@@ -195,7 +204,7 @@ def _place(
 
 @subroutine
 def interpolate(
-    nodes: Nodes, shares: In2, start: int, table: In2, first_channel: int, values: Out2
+    nodes: Nodes, shares: In2, start: Any, table: In2, first_channel: Any, values: Out2
 ) -> None:
     """Fill `values` for the rows from `start` on, with the channels from `first_channel` on."""
     skip = np.uint64(first_channel)  # unsigned, so that numba does not test for negative indices

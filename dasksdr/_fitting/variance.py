@@ -68,8 +68,8 @@ def fit_ramps(
     for outwards, end, at_end in [(-1, 0, chosen[:, 1] == 0), (1, -1, chosen[:, 2] == PIECES)]:
         for j, slope in enumerate(np.bincount(positions, slopes * at_end)):
             if slope * outwards > 0:
-                edge = knots[j, end]
-                ramps.append((j, *sorted([edge, edge + MAX_EXTRAPOLATION / slope]), slope))
+                edge, far = knots[j, end], knots[j, end] + MAX_EXTRAPOLATION / slope
+                ramps.append((j, min(edge, far), max(edge, far), slope))
                 intercept -= slope * edge
     kept = used[used < len(directions)]
     model = RampWeights(
