@@ -1,0 +1,53 @@
+"""Worker memory against the rows, and client memory and time against the chunks, for whole fits.
+
+Each case has a new client process, which also holds the scheduler, and two new workers of one
+thread. Peaks are of resident memory, as Linux reports them.
+"""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from dask.distributed import Client
+
+import dasksdr
+from dasksdr._data import grid
+
+CASES = [  # chunks, and rows in each
+    (10, 100_000),
+    (40, 100_000),
+    (160, 100_000),
+    (1_000, 200),
+    (10_000, 200),
+]
+
+
+def peak_megabytes() -> int:
+    status = Path("/proc/self/status").read_text()
+    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
+
+
+def measure(n_chunks: int, chunk_rows: int) -> dict[str, float]:
+    # Left unmerged, a tiny chunk costs the client what one of a store of 100 GB would.
+    grid.MIN_BYTES = 0
+    X, y, _ = dasksdr.datasets.make_example1(n_chunks * chunk_rows, chunks=chunk_rows)
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as client:
+        start, cpu_start = time.perf_counter(), time.process_time()
+        sdr = dasksdr.SemiparametricSDR(1, verbose=False).fit(X, y)
+        return {
+            "rows": len(y),
+            "chunks": n_chunks,
+            "reads": sdr.n_reads_,
+            "wall s": round(time.perf_counter() - start, 1),
+            "client CPU s": round(time.process_time() - cpu_start, 1),
+            "client MB": peak_megabytes(),
+            "worker MB": max(client.run(peak_megabytes).values()),
+        }
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        print(pd.DataFrame(pool.map(measure, *zip(*CASES, strict=True))).to_string(index=False))
