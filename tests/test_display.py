@@ -80,6 +80,11 @@ def test_summary_of_no_signal(estimator, table):
     assert len(body_rows(page(model))) == 1
 
 
+def test_repeated_names_are_told_apart(table):
+    model = dasksdr.SemiparametricSDR(1).fit(table[0].set_axis(list("aabc"), axis=1), table[1])
+    assert sorted(dict(body_rows(page(model)))) == ["a (0)", "a (1)", "b", "c"]
+
+
 def test_summary_is_bounded():
     X, y, _ = datasets.make_example1(600, n_features=300)
     model = dasksdr.SIR(8).fit(pd.DataFrame(X).add_suffix("long" * 100), y)
@@ -98,7 +103,7 @@ def test_scikit_learn_keeps_its_own_displays(table):
 def last_line(capsys):
     printed = capsys.readouterr()
     assert printed.out == ""
-    return printed.err.split("\r")[-1].rstrip()
+    return printed.err.rstrip().split("\r")[-1]
 
 
 @pytest.mark.parametrize("verbose", [False, "auto"])

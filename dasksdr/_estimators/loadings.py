@@ -1,6 +1,7 @@
 """The largest loadings of a fitted model on one scale, for its HTML summary and its plot."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,7 @@ def main_loadings(
     model: Any, limit: int, anchors: Sequence[str | int] | None = None, level: float = 0.95
 ) -> Loadings:
     """Those of `summary` if the model has one, and else those of ``components_``."""
+    model = _with_distinct_names(model)
     labels, d = feature_labels(model), model.n_components_
     table = np.full((4, d, len(labels)), np.nan)
     if anchored := hasattr(model, "summary"):
@@ -53,3 +55,14 @@ def main_loadings(
     value, stderr, lower, upper = table[:, :, shown]
     names = [str(name) for name in labels[shown]]
     return Loadings(names, titles, value, stderr, lower, upper, anchored, n_in_use)
+
+
+def _with_distinct_names(model: Any) -> Any:
+    """A repeated name gains its position, as the rows of `summary` are found by name."""
+    labels = feature_labels(model)
+    repeated = labels.duplicated(keep=False)
+    model = copy(model)
+    model.feature_names_in_ = [
+        f"{name} ({j})" if repeated[j] else name for j, name in enumerate(labels)
+    ]
+    return model

@@ -104,7 +104,7 @@ def _draw_profile(
     enough = min(MIN_ROWS_FOR_A_MEAN * row_weight, profile.weight.max() / 4)
     index, mean, *fitted = profile.means[:, profile.weight >= enough]
     if fitted and model.n_components_ == 1:
-        grid = np.linspace(profile.bins[0].centres[0], profile.bins[0].centres[-1], 400)
+        grid = np.linspace(index[0], index[-1], 400)  # further out, the link rests on a few rows
         curve = _link_at(model, grid[:, None])[:, response]
         ax.plot(grid, curve, color=ORANGE, lw=2, label="Fitted link")
     elif fitted:
