@@ -1,13 +1,14 @@
 """The smoother built from binned moments, and the terms that rows get from it."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .grid import Grid, Placement
 from .local_linear import LocalFit, add_moments, local_fit, n_moments
-from .products import centred_products, pair_products, pulls_of
+from .products import centred_products, pair_products, pulls_of, symmetric
 from .sample import Sample
 from .terms import GroupScores, Terms, Wanted, add_terms
 
@@ -84,26 +85,30 @@ class Smoother:
         """The tile's sums, and its rows' pulls."""
         rows, fit = tile.rows, self.fit(tile)
         pull, curvature = self.pulls(tile, fit)
-        pairs = len(curvature) * wanted.hessian
-        gram_weights, codes, groups = curvature[:pairs], None, None
+        d, pairs = len(pull), len(curvature) * wanted.hessian
+        products = partial(centred_products, self.table, tile.placement, rows.x, rows.weight)
+        gram_weights, group_scores = curvature[:pairs], None
         if wanted.sandwich and rows.groups is not None:
             codes, groups = np.unique(rows.groups, return_inverse=True)
-        elif wanted.sandwich:
-            gram_weights = np.concatenate([gram_weights, pair_products(pull[None])])
-        scores, grams = centred_products(
-            self.table, tile.placement, rows.x, rows.weight, pull, gram_weights, groups
-        )
+            trace = np.trace(symmetric(curvature, d))
+            scores, grams = products(np.vstack([pull, trace]), gram_weights, groups)
+            mass = np.bincount(groups, trace)
+            group_scores = GroupScores(codes, scores[:, :d], scores[:, d], mass)
+        else:
+            if wanted.sandwich:
+                gram_weights = np.concatenate([gram_weights, pair_products(pull[None])])
+            scores, grams = products(pull, gram_weights)
         terms = Terms(
             rows=len(rows),
             trust=fit.trust.sum(),
             loss=(rows.weight * fit.trust) @ squared_errors(fit, self.emphasis),
             pull_squares=np.vdot(pull, pull),
-            score=scores.sum(axis=0),
+            score=scores[:, :d].sum(axis=0),
             curvature=curvature.sum(axis=1),
             hessian=grams[:pairs] if pairs else None,
             hessian_rows=len(rows) if pairs else 0,
             meat=grams[pairs:] if len(grams) > pairs else None,
-            group_scores=None if codes is None else GroupScores(codes, scores),
+            group_scores=group_scores,
         )
         return terms, pull
 

@@ -16,16 +16,18 @@ class Wanted(NamedTuple):
 
 
 class GroupScores(NamedTuple):
-    """Scores summed within each cluster."""
+    """Sums within each cluster. With t the trace of a row's curvature, they give its leverage."""
 
     codes: np.ndarray  # (groups,)
     scores: np.ndarray  # (groups, d, p)
+    centroids: np.ndarray  # (groups, p) Σ t·x̃
+    mass: np.ndarray  # (groups,) Σ t
 
     @classmethod
-    def of(cls, codes: np.ndarray, scores: np.ndarray) -> "GroupScores":
+    def of(cls, codes: np.ndarray, *sums: np.ndarray) -> "GroupScores":
         order = np.argsort(codes, kind="stable")
         distinct, starts = np.unique(codes[order], return_index=True)
-        return cls(distinct, np.add.reduceat(scores[order], starts))
+        return cls(distinct, *(np.add.reduceat(values[order], starts) for values in sums))
 
 
 class Ranges(NamedTuple):
