@@ -1,0 +1,64 @@
+"""What the benchmark scripts share: the command line, repeated draws, and Markdown tables."""
+
+import argparse
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from models import MODELS, Simulated
+
+from dasksdr import datasets
+
+PAPER_MODELS = ["example1", "example2", "model18", "model19", "model20", "model21"]
+
+draws_share = 1.0
+
+
+def simulate(name: str, n: int, seed: int, **options: Any) -> Simulated:
+    if name in PAPER_MODELS:
+        return getattr(datasets, f"make_{name}")(n, random_state=seed, **options)
+    return MODELS[name](n, seed)
+
+
+def repeat(draw: Callable[..., Any], count: int, *args: Any, **kwargs: Any) -> np.ndarray:
+    """`draw(seed, ...)` for seeds from 0, on all cores, as an array with a row for each."""
+    seeds = range(max(2, round(count * draws_share)))
+    quietly = functools.partial(_without_warnings, draw)
+    return np.array(Parallel(n_jobs=-1)(delayed(quietly)(seed, *args, **kwargs) for seed in seeds))
+
+
+def _without_warnings(draw: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return draw(*args, **kwargs)
+
+
+def mean_and_error(values: np.ndarray) -> str:
+    """The mean, with its Monte Carlo standard error in brackets."""
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    digits = max(0, 1 - int(np.floor(np.log10(error)))) if error > 0 else 3
+    return f"{values.mean():.{digits}f} ({error:.{digits}f})"
+
+
+def print_table(title: str, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Rows are printed as they are produced."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def run(description: str | None, *sections: Callable[[], None]) -> None:
+    """Run the sections named on the command line, or all of them."""
+    global draws_share
+    by_name = {section.__name__: section for section in sections}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(by_name)}")
+    parser.add_argument("--share", type=float, default=1.0, help="of the usual number of draws")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(by_name):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    draws_share = arguments.share
+    for name in arguments.sections or by_name:
+        by_name[name]()
