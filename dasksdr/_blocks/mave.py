@@ -43,6 +43,10 @@ class MaveSmoother(Smoother):
         spread[occupied] = np.concatenate(fields).T
         self.fields = grid.blur(spread)
 
+    @staticmethod
+    def values_per_node(d: int, k: int, p: int) -> int:
+        return Smoother.values_per_node(d, k, p) + (k + 1) * d + d * (d + 1) // 2
+
     def pulls(self, tile: Placed, fit: LocalFit) -> tuple[np.ndarray, np.ndarray]:
         (k, n), d = tile.rows.y.shape, len(tile.indices)
         weight = tile.rows.weight * fit.trust

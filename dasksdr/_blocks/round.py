@@ -10,7 +10,7 @@ from .grid import Grid
 from .local_linear import add_moments, n_moments
 from .moments import moments
 from .sample import Projection, Responses, Sample, tile_slices
-from .smoother import Placed, Smoother, bin_tile, empty_bins, place
+from .smoother import Placed, Smoother, bin_tile, bin_tiles, empty_bins, place
 from .terms import Ranges, Terms, Wanted, add_terms
 from .variance import Weights
 
@@ -148,9 +148,8 @@ class GradientRound(Round):
 
 
 def link_terms(grid: Grid, tiles: list[Placed]) -> Terms:
-    binned = empty_bins(grid, len(tiles[0].rows.y), 0)
-    for tile in tiles:
-        bin_tile(place(grid, tile.rows, tile.indices), binned)
+    placed = [place(grid, tile.rows, tile.indices) for tile in tiles]
+    binned = bin_tiles(grid, placed, with_features=False)
     ranges = (Terms(ranges=Ranges.of(tile.indices, tile.rows.y)) for tile in tiles)
     return add_terms([Terms(binned=binned), *ranges])
 

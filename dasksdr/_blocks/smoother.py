@@ -37,6 +37,14 @@ def bin_tile(tile: Placed, binned: np.ndarray) -> None:
     add_moments(binned, tile.placement, tile.indices, rows.y, rows.weight, x)
 
 
+def bin_tiles(grid: Grid, tiles: list[Placed], with_features: bool) -> np.ndarray:
+    rows = tiles[0].rows
+    binned = empty_bins(grid, len(rows.y), rows.x.shape[1] if with_features else 0)
+    for tile in tiles:
+        bin_tile(tile, binned)
+    return binned
+
+
 def squared_errors(fit: LocalFit, emphasis: np.ndarray) -> np.ndarray:
     return np.einsum("k,kn,kn->n", emphasis, fit.residual, fit.residual)
 
@@ -50,24 +58,24 @@ class Smoother:
     """The local-linear link, with the score of the semiparametric estimating equations."""
 
     def __init__(self, grid: Grid, binned: np.ndarray, emphasis: np.ndarray) -> None:
-        self.grid, self.binned, self.emphasis = grid, binned, emphasis
-        self.table = grid.blur(binned)
+        self.grid, self.emphasis, self.table = grid, emphasis, grid.blur(binned)
 
     @classmethod
     def of(cls, grid: Grid, tiles: list[Placed], with_features: bool = True) -> "Smoother":
-        rows = tiles[0].rows
-        binned = empty_bins(grid, len(rows.y), rows.x.shape[1] if with_features else 0)
-        for tile in tiles:
-            bin_tile(tile, binned)
-        return cls(grid, binned, rows.emphasis)
+        return cls(grid, bin_tiles(grid, tiles, with_features), tiles[0].rows.emphasis)
 
     @classmethod
     def own_terms(cls, grid: Grid, tiles: list[Placed], wanted: Wanted) -> Terms:
         """The terms of some rows under the smoother of those same rows."""
-        smoother = cls.of(grid, tiles)
+        binned = bin_tiles(grid, tiles, with_features=True)
+        smoother = cls(grid, binned, tiles[0].rows.emphasis)
         terms = add_terms(smoother.terms(tile, wanted)[0] for tile in tiles)
-        terms.binned = smoother.binned
+        terms.binned = binned
         return terms
+
+    @staticmethod
+    def values_per_node(d: int, k: int, p: int) -> int:
+        return n_moments(d, k) + p
 
     def fit(self, tile: Placed) -> LocalFit:
         """The leave-one-out fit at each row."""

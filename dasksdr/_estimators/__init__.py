@@ -1,1 +1,12 @@
 """The public classes: parameters, validation and fitted attributes."""
+
+ESTIMATOR_MODULES = {
+    "SemiparametricSDR": "semiparametric",
+    "SparseSemiparametricSDR": "semiparametric",
+    "MAVE": "mave",
+    "OPG": "mave",
+    "SIR": "moment_methods",
+    "SAVE": "moment_methods",
+    "PHD": "moment_methods",
+    "LassoSIR": "lasso_sir",
+}

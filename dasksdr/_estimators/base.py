@@ -1,17 +1,19 @@
 """What all estimators share: the first read, the common fitted attributes, and `transform`."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import dask.dataframe as dd
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.centring import project
@@ -24,9 +26,10 @@ from .._data.table import LABELLED
 from .._fitting.faults import name_columns
 from .._fitting.survey import Survey, survey
 from .._fitting.whitening import Whitening, feature_scale, whiten
+from . import ESTIMATOR_MODULES
 from .html import model_html
 from .saving import from_dataset, to_dataset
-from .warnings import NoSignalWarning, RedundantFeatureWarning
+from .warnings import NoSignalWarning, RedundantFeatureWarning, warn
 
 _FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
 
@@ -52,6 +55,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     n_components: int | str
     missing: str
+    verbose: bool | str
     sample_dims: SampleDims
     random_state: int | np.random.RandomState | None
 
@@ -70,13 +74,16 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             Under ``missing="drop"``, rows that contain NaN give NaN.
         """
         check_is_fitted(self)
-        return self._map_rows(
+        indices = self._map_rows(
             X,
             partial(project, mean=self.mean_, directions=self.components_.T),
             name="transform",
             output_names=self.get_feature_names_out(),
             output_dim="component",
         )
+        # Under set_output scikit-learn loads the result, in a way that loses a lazy frame's index.
+        wrapped = _get_output_config("transform", self)["dense"] != "default"
+        return indices.compute() if wrapped and isinstance(indices, dd.DataFrame) else indices
 
     def to_xarray(self) -> xr.Dataset:
         """The whole fitted model as a Dataset, labelled by ``component`` and ``feature``.
@@ -195,10 +202,10 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Whiten the features, and tell the user which of them are redundant."""
         assert found.covariance is not None
         whitening = whiten(found.mean, found.covariance)
-        self._set_redundant(whitening.redundant, stacklevel=4)
+        self._set_redundant(whitening.redundant)
         return whitening
 
-    def _set_redundant(self, positions: np.ndarray, stacklevel: int = 3) -> None:
+    def _set_redundant(self, positions: np.ndarray) -> None:
         """Keep and report the positions of the features that add nothing to earlier ones."""
         self.redundant_features_ = positions
         if len(positions) == 0:
@@ -211,10 +218,9 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"{cause}, which leaves too few for n_components={self.n_components}. "
                 f"Use at most {n_kept}, or 'auto'."
             )
-        warnings.warn(
+        warn(
             f"{cause}. They get zero loadings, and redundant_features_ has their positions.",
             RedundantFeatureWarning,
-            stacklevel=stacklevel,
         )
 
     def _set_components(self, components: ArrayLike) -> np.ndarray:
@@ -229,11 +235,10 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.components_ = components * signs[:, None] + 0.0  # adding zero turns -0.0 into 0.0
         self.n_components_ = len(components)
         if self.n_components_ == 0:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} found no direction of X that predicts y, so n_components_ "
                 "is 0. See dimension_evidence_, or set n_components to get directions regardless.",
                 NoSignalWarning,
-                stacklevel=3,
             )
         return signs
 
@@ -282,10 +287,8 @@ def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> An
     return from_dataset(read_model(path, storage_options=storage_options), _estimator_classes())
 
 
-def _estimator_classes(parent: type = BaseSDR) -> dict[str, type]:
-    """This package's own estimators, by name."""
-    classes = {}
-    for child in parent.__subclasses__():
-        if child.__module__.startswith(__package__):
-            classes |= {child.__name__: child} | _estimator_classes(child)
-    return classes
+def _estimator_classes() -> dict[str, type]:
+    return {
+        name: getattr(import_module(f"{__package__}.{module}"), name)
+        for name, module in ESTIMATOR_MODULES.items()
+    }

@@ -10,8 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._data.labelled import SampleDims
 from .._fitting.lasso_sir import choose_sparse_dimension, fit_lasso_sir
 from .._fitting.moment_kernels import MomentMethod
+from .._fitting.survey import Survey
 from .base import BaseSDR
 from .moment_methods import BaseMomentSDR
+from .progress import progress
 
 
 class LassoSIR(BaseSDR):
@@ -36,6 +38,8 @@ class LassoSIR(BaseSDR):
         What to do with rows that hold NaN.
     sample_dims : str or sequence of str, optional
         For xarray input, the dimensions that index rows. By default, those of y.
+    verbose : bool or "auto", default="auto"
+        Whether to show progress. "auto" shows it once a fit has taken five seconds.
     random_state : int, RandomState or None, default=0
         Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
 
@@ -82,6 +86,7 @@ class LassoSIR(BaseSDR):
         alpha: float | str = "auto",
         missing: str = "raise",
         sample_dims: SampleDims = None,
+        verbose: bool | str = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
@@ -89,6 +94,7 @@ class LassoSIR(BaseSDR):
         self.alpha = alpha
         self.missing = missing
         self.sample_dims = sample_dims
+        self.verbose = verbose
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -107,7 +113,12 @@ class LassoSIR(BaseSDR):
         -------
         self
         """
-        found = self._survey(X, y, sample_weight, covariance=False)
+        with progress(type(self).__name__, self.verbose) as announce:
+            found = self._survey(X, y, sample_weight, covariance=False)
+            announce("finding the directions")
+            return self._fit(found)
+
+    def _fit(self, found: Survey) -> Self:
         method = MomentMethod(self.n_slices, second_order=False)
         d = self._fixed_dimension
         if d is None:

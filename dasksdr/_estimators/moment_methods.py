@@ -9,7 +9,9 @@ from sklearn.utils._param_validation import Interval
 from .._data.labelled import SampleDims
 from .._fitting.moment_kernels import MomentMethod, fit_spectrum
 from .._fitting.moment_tests import choose_dimension
+from .._fitting.survey import Survey
 from .base import BaseSDR
+from .progress import progress
 
 
 class BaseMomentSDR(BaseSDR):
@@ -39,7 +41,12 @@ class BaseMomentSDR(BaseSDR):
         -------
         self
         """
-        found = self._survey(X, y, sample_weight)
+        with progress(type(self).__name__, self.verbose) as announce:
+            found = self._survey(X, y, sample_weight)
+            announce("finding the directions")
+            return self._fit(found)
+
+    def _fit(self, found: Survey) -> Self:
         method = self._method()
         spectrum = fit_spectrum(found, self._whiten(found), method)
         d = self._fixed_dimension
@@ -76,6 +83,8 @@ class SIR(BaseMomentSDR):
         What to do with rows that hold NaN.
     sample_dims : str or sequence of str, optional
         For xarray input, the dimensions that index rows. By default, those of y.
+    verbose : bool or "auto", default="auto"
+        Whether to show progress. "auto" shows it once a fit has taken five seconds.
     random_state : int, RandomState or None, default=0
         Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
 
@@ -113,12 +122,14 @@ class SIR(BaseMomentSDR):
         n_slices: int = 10,
         missing: str = "raise",
         sample_dims: SampleDims = None,
+        verbose: bool | str = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
         self.n_slices = n_slices
         self.missing = missing
         self.sample_dims = sample_dims
+        self.verbose = verbose
         self.random_state = random_state
 
     def _method(self) -> MomentMethod:
@@ -144,6 +155,8 @@ class SAVE(BaseMomentSDR):
         What to do with rows that hold NaN.
     sample_dims : str or sequence of str, optional
         For xarray input, the dimensions that index rows. By default, those of y.
+    verbose : bool or "auto", default="auto"
+        Whether to show progress. "auto" shows it once a fit has taken five seconds.
     random_state : int, RandomState or None, default=0
         Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
 
@@ -183,12 +196,14 @@ class SAVE(BaseMomentSDR):
         n_slices: int = 5,
         missing: str = "raise",
         sample_dims: SampleDims = None,
+        verbose: bool | str = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
         self.n_slices = n_slices
         self.missing = missing
         self.sample_dims = sample_dims
+        self.verbose = verbose
         self.random_state = random_state
 
     def _method(self) -> MomentMethod:
@@ -210,6 +225,8 @@ class PHD(BaseMomentSDR):
         What to do with rows that hold NaN.
     sample_dims : str or sequence of str, optional
         For xarray input, the dimensions that index rows. By default, those of y.
+    verbose : bool or "auto", default="auto"
+        Whether to show progress. "auto" shows it once a fit has taken five seconds.
     random_state : int, RandomState or None, default=0
         Seeds the choice of the pilot sample, on which the dimension is chosen.
 
@@ -246,11 +263,13 @@ class PHD(BaseMomentSDR):
         *,
         missing: str = "raise",
         sample_dims: SampleDims = None,
+        verbose: bool | str = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
         self.missing = missing
         self.sample_dims = sample_dims
+        self.verbose = verbose
         self.random_state = random_state
 
     def _method(self) -> MomentMethod:

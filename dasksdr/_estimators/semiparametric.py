@@ -320,7 +320,7 @@ class SparseSemiparametricSDR(EstimatingEquations):
         alpha = None if isinstance(self.alpha, str) else float(self.alpha)
         penalty = Penalty(alpha, self.penalty == "adaptive")
         sparse, self.dimension_evidence_, redundant = fit_sparse(found, settings, penalty)
-        self._set_redundant(redundant, stacklevel=5)
+        self._set_redundant(redundant)
         if sparse is None:
             return None
         self.inference_, self.anchors_, self.alpha_ = sparse.inference, sparse.anchors, sparse.alpha

@@ -1,6 +1,5 @@
 """What the estimators that smooth a link share: the fit, its attributes, and prediction."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -28,6 +27,7 @@ from .._solvers.lasso import identity_on, pivot_anchors
 from .base import BaseSDR
 from .docstrings import with_common_parts
 from .progress import progress
+from .warnings import warn
 
 
 class SmoothingSDR(RegressorMixin, BaseSDR):
@@ -42,7 +42,6 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
     subspace: str
     max_iter: int
     tol: Any
-    verbose: bool | str
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -100,12 +99,11 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
             fit = self._estimate(found, self._settings(found, announce))
             self._keep(found, fit)
         if not self.converged_:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} was still moving by {self.history_['step'].iloc[-1]:.2g} "
                 f"standard errors after {self.n_iter_} round(s). Raise max_iter or tol, or lower "
                 "n_components; history_ shows the steps.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

@@ -73,6 +73,8 @@ def _anchor_positions(
         raise ValueError(f"anchors must be {d} different feature(s), one a component, not {given}.")
     positions = []
     for anchor in given:
+        if names.count(anchor) > 1:
+            raise ValueError(f"Several features are named {anchor!r}. Give the anchor's position.")
         by_name = names.index(anchor) if anchor in names else -1
         position = int(anchor) if isinstance(anchor, Integral) else by_name
         if not 0 <= position < len(names):

@@ -72,7 +72,7 @@ def descend(
     damping, previous_size = 0.0, np.inf
     while True:
         model = replace(current.model.corrected(secants[-SECANTS_KEPT:]), damping=damping)
-        proposal = step(model) if model.n_free else model.basis
+        proposal = step(model)
         change = model.tangent(proposal - model.basis)
         size, distance = model.standard_errors(change), np.sqrt(2) * np.linalg.norm(change)
         n_rows = int(latest.terms.rows)

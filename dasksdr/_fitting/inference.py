@@ -7,6 +7,7 @@ from scipy import stats
 
 from .._solvers.lasso import identity_on
 from .plan import Fit
+from .problem import standardised
 from .sandwich import sandwich
 
 
@@ -24,7 +25,7 @@ class Inference:
         """For an estimate `basis` that was free to move along the columns of `free`."""
         whitening, (d, q) = fit.whitening, basis.shape
         covariance, n_groups = sandwich(fit.last, whitening, free)
-        standardise = (whitening.matrix * whitening.scale[:, None])[whitening.kept]
+        standardise = standardised(whitening)
         blocks = standardise @ covariance.reshape(d, q, d, q).transpose(0, 2, 1, 3) @ standardise.T
         return cls(whitening.kept, basis @ standardise.T, blocks.transpose(0, 2, 1, 3), n_groups)
 

@@ -186,4 +186,5 @@ def _squared_norms(vectors: np.ndarray) -> np.ndarray:
 
 
 def _weighted_squares(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    return sum(z[i].T @ (z[i] * factor[i, None]) for i in gen_batches(len(z), _TILE))
+    tiles = (z[i].T @ (z[i] * factor[i, None]) for i in gen_batches(len(z), _TILE))
+    return sum(tiles, np.zeros((z.shape[1],) * 2))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._blocks.grid import Extent, Grid
 from .._blocks.link import Link
-from .._blocks.local_linear import LocalFit, n_moments
+from .._blocks.local_linear import LocalFit
 from .._blocks.products import kronecker_sum, symmetric
 from .._blocks.sample import Projection, Sample
 from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
@@ -17,14 +17,20 @@ from .._solvers.quadratic import Quadratic, Step
 from .descent import Descent, Evaluation, Stopping, descend
 from .whitening import Whitening
 
-# A grid's sums leave every block, so their size is bounded; and few rows need few nodes.
-MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_500_000, 10
+# A grid's sums leave every block and come back in the graph, which Dask wants under 10 MB. And few
+# rows need few nodes.
+MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_100_000, 10
 # Residuals this small against y's spread are rounding error, not noise.
 MIN_DISPERSION = 1e-20
 
 
 def projection(whitening: Whitening, basis: np.ndarray) -> Projection:
     return Projection.about(whitening.mean, basis @ whitening.matrix.T)
+
+
+def standardised(whitening: Whitening) -> np.ndarray:
+    """The map (q × q) from the standardised features in use to whitened ones."""
+    return (whitening.matrix * whitening.scale[:, None])[whitening.kept]
 
 
 def tangent_map(whitening: Whitening, basis: np.ndarray) -> np.ndarray:
@@ -42,6 +48,9 @@ def evaluation(terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid
     hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
     dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
     model = Quadratic(basis, terms.score @ to_tangent, hessian, max(dispersion, MIN_DISPERSION))
+    if terms.group_scores is not None:
+        scores = (terms.group_scores.scores @ to_tangent).reshape(-1, basis.size)
+        model = replace(model, cluster_scores=scores - scores.mean(axis=0))
     return Evaluation(model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid)
 
 
@@ -77,7 +86,7 @@ class Problem:
         return projection(self.whitening, basis)(self.sample.x)
 
     def max_nodes(self, d: int, n_rows: int) -> int:
-        channels = n_moments(d, len(self.sample.y)) + self.sample.x.shape[1]
+        channels = self.method.values_per_node(d, len(self.sample.y), self.sample.x.shape[1])
         return min(MAX_NODES, MAX_GRID_VALUES // channels, MAX_NODES_PER_ROW * n_rows)
 
     def grid(self, basis: np.ndarray, bandwidth: np.ndarray, n_rows: int | None = None) -> Grid:

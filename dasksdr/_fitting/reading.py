@@ -52,8 +52,10 @@ class Reader:
 
     def __call__(self, basis: np.ndarray, previous: Evaluation | None) -> Evaluation:
         settings = self.settings
-        # The first step from the pilot is hardly ever the last, so it needs no sandwich.
-        sandwich = settings.sandwich and previous is not None and not self.needs_closing
+        # The first step from the pilot is hardly ever the last, so it needs no sandwich,
+        # except that the Lasso selects by the scores of clusters.
+        early = previous is None and self.found.pilot.groups is None
+        sandwich = settings.sandwich and not early and not self.needs_closing
         hessian_chunk = self.found.first_chunk if settings.first_chunk_hessian else None
         return self._evaluate(basis, previous, Wanted(sandwich=sandwich), hessian_chunk, False)
 

@@ -69,6 +69,5 @@ def _jackknifed(groups: GroupScores, model: Quadratic, to_tangent: np.ndarray) -
     centroids = groups.centroids @ to_tangent
     distance = np.einsum("gi,ig->g", centroids, np.linalg.solve(scatter, centroids.T))
     leverage = groups.mass / (groups.mass.sum() + 1e-300) + distance / (groups.mass + 1e-300)
-    scores = (groups.scores @ to_tangent).reshape(count, -1)
-    scores = (scores - scores.mean(axis=0)) / (1 - np.minimum(leverage, MAX_LEVERAGE))[:, None]
-    return scores * np.sqrt(1 - 1 / count)
+    inflation = np.sqrt(1 - 1 / count) / (1 - np.minimum(leverage, MAX_LEVERAGE))
+    return inflation[:, None] * model.cluster_scores

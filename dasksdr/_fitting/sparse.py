@@ -12,12 +12,13 @@ from .._solvers.lasso import Chart, LassoStep, Path, pivot_anchors
 from .inference import Inference
 from .plan import Fit, basis_like, final_rounds, find_start, tune_on_pilot
 from .preparation import Prepared, prepare
+from .problem import standardised
 from .reading import Reader
 from .screening import marginal_evidence, residual_evidence
 from .settings import Settings
 from .survey import Survey
 from .tuning import tune
-from .whitening import Whitening, feature_scale, whiten
+from .whitening import feature_scale, whiten
 
 # Up to this many features, and with enough rows for each, all of them are the working set.
 FEW_FEATURES, ROWS_PER_FEATURE = 24, 5
@@ -144,13 +145,9 @@ def _prepare(found: Survey, settings: Settings, columns: np.ndarray) -> Prepared
     return prepare(found, whitening, settings, columns)
 
 
-def _standardised_whitening(whitening: Whitening) -> np.ndarray:
-    return (whitening.matrix * whitening.scale[:, None])[whitening.kept]
-
-
 def _lasso_step(found: Survey, reader: Reader, penalty: Penalty) -> LassoStep:
     problem = reader.tuned.problem
-    whiten = _standardised_whitening(problem.whitening)
+    whiten = standardised(problem.whitening)
     return LassoStep(
         whiten,
         pivot_anchors(reader.tuned.basis @ whiten.T),
@@ -201,15 +198,8 @@ def _widen(values: np.ndarray, positions: np.ndarray, p: int) -> np.ndarray:
 def _conclude(
     found: Survey, reader: Reader, fit: Fit, step: LassoStep, columns: np.ndarray
 ) -> SparseFit:
-    p, model, d = len(found.mean), fit.last.model, len(fit.basis)
+    p, model = len(found.mean), fit.last.model
     features, nonzero = columns[fit.whitening.kept], step.coefficients != 0
-    needed = step.path.coefficients[np.argmin(step.path.criterion)]
-    if np.count_nonzero(nonzero) == d < np.count_nonzero(needed):
-        raise ValueError(
-            f"alpha={step.alpha:g} removes every feature but the {d} anchor(s), which have no "
-            f"penalty. Use a value under {step.path.alphas[0]:.3g}, or 'auto'."
-        )
-
     chart = Chart.at(model.basis, step.whiten, step.anchors)
     free, estimate = chart.jacobian[:, nonzero[chart.free]], fit.basis
     if not step.adaptive:

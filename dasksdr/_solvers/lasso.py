@@ -11,6 +11,7 @@ from .quadratic import Quadratic, polar
 
 # After this many rounds the penalty stays fixed, so that the support cannot cycle.
 TUNING_ROUNDS = 3
+CLEARANCE = 1.2
 
 
 def pivot_anchors(coefficients: np.ndarray) -> np.ndarray:
@@ -63,6 +64,8 @@ def lasso_path(
     gram: np.ndarray, linear: np.ndarray, reach: np.ndarray, noise: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Knots λ and solutions (knots, free) of min ½·b'Hb − b'z + λ·Σ|b|/reach."""
+    if not len(linear):
+        return np.zeros(1), np.empty((1, 0))
     # LARS has absolute tolerances, so the problem is put in units where they mean the same always.
     unit = np.sqrt(noise / np.median(np.diag(gram) * reach**2 + 1e-300))
     scale = reach * unit
@@ -106,13 +109,28 @@ class LassoStep:
     def _tune(self, chart: Chart, model: Quadratic) -> None:
         gram, linear = chart.least_squares(model)
         unpenalised = np.linalg.solve(gram, linear)
-        self.reach = np.abs(unpenalised) if self.adaptive else np.ones(len(linear))
+        effects = np.ones(len(linear))
+        if model.cluster_scores is not None:
+            # How many times clustering multiplies each entry's variance, and so its bar for entry.
+            inverse = np.linalg.inv(gram)
+            variances = np.square(model.cluster_scores @ chart.jacobian @ inverse).sum(axis=0)
+            effects = np.maximum(variances / (model.dispersion * inverse.diagonal()), 1)
+        self.reach = np.abs(unpenalised) / effects if self.adaptive else np.ones(len(linear))
         knots, solutions = lasso_path(gram, linear, self.reach, model.dispersion)
         errors = solutions - unpenalised
         misfit = np.einsum("ka,ka->k", errors @ gram, errors) / model.dispersion
-        criterion = misfit + self.entry_cost * np.count_nonzero(solutions, axis=1)
+        criterion = misfit + self.entry_cost * ((solutions != 0) @ effects)
         coefficients = np.stack([chart.with_free(values) for values in solutions])
         self.path = Path(knots / self.total_weight, coefficients, criterion)
-        # The best knot is where the next entry is about to join, so stay just clear of it.
-        best = self.path.alphas[np.argmin(criterion)] * 1.2
-        self.alpha = best if self.given_alpha is None else self.given_alpha
+        alphas, best = self.path.alphas, np.argmin(criterion)
+        if self.given_alpha is None:
+            # At the best knot the next entry is about to join, so stay a little clear of it.
+            halfway = alphas[best - 1 : best + 1].mean() if best else np.inf
+            self.alpha = float(min(CLEARANCE * alphas[best], halfway))
+        elif best and self.given_alpha >= alphas[0]:
+            raise ValueError(
+                f"alpha={self.given_alpha:g} removes every feature but the anchors, which have no "
+                f"penalty. Use a value under {alphas[0]:.3g}, or 'auto'."
+            )
+        else:
+            self.alpha = self.given_alpha

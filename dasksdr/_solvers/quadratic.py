@@ -19,6 +19,7 @@ class Quadratic:
     hessian: np.ndarray
     dispersion: float  # the variance of the score is about this times the Hessian
     damping: float = 0.0  # added to the Hessian's diagonal
+    cluster_scores: np.ndarray | None = None  # (clusters, d·q) centred, if rows are clustered
 
     @property
     def n_free(self) -> int:
@@ -32,7 +33,7 @@ class Quadratic:
     def damped_hessian(self) -> np.ndarray:
         """The Hessian with the damping, and a floor that bounds steps along flat directions."""
         hessian = self.hessian.copy()
-        floor = self.dispersion * self.n_free + 1e-12 * np.trace(hessian) / len(hessian)
+        floor = self.dispersion * max(self.n_free, 1) + 1e-12 * np.trace(hessian) / len(hessian)
         hessian.flat[:: len(hessian) + 1] += self.damping + floor
         return hessian
 
