@@ -134,6 +134,14 @@ def test_tasks_have_readable_names(client, store):
     assert all(re.fullmatch(r"[a-z]+(-[a-z]+)*", name) for name in names), names
 
 
+def test_what_workers_import_leaves_out_scikit_learn():
+    script = (
+        "import sys, dasksdr._blocks.round, dasksdr._data.store, dasksdr._fitting.survey\n"
+        "assert not {'sklearn', 'scipy.stats', 'matplotlib'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 READ_ONLY_SCRIPT = """
 import os, pathlib, dasksdr
 for folder in pathlib.Path(dasksdr.__file__).parent, pathlib.Path.home():

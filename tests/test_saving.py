@@ -103,13 +103,15 @@ def test_nothing_is_lost(fitted, folder, kind):
     xr.testing.assert_identical(loaded.to_xarray(), model.to_xarray())
 
 
-def test_a_new_process_gives_identical_results(fitted, folder, tmp_path):
+def test_a_new_process_gives_identical_results(fitted, folder):
     script = (
-        "import pickle, sys, dasksdr, test_saving as t\n"
-        "models = [dasksdr.load(f'{sys.argv[1]}/{kind.__name__}') for kind in t.ESTIMATORS]\n"
+        "import pickle, sys, dasksdr\n"
+        "models = [dasksdr.load(path) for path in sys.argv[1:]]\n"
+        "import test_saving as t\n"
         "sys.stdout.buffer.write(pickle.dumps([t.results(model, t.X) for model in models]))"
     )
-    output = subprocess.check_output([sys.executable, "-c", script, folder], cwd=STORED.parent)
+    paths = [folder / kind.__name__ for kind in fitted]
+    output = subprocess.check_output([sys.executable, "-c", script, *paths], cwd=STORED.parent)
     assert_same(pickle.loads(output), [results(model, X) for model in fitted.values()])
 
 
