@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._fitting.inference import Inference
 from .._fitting.plan import Fit
-from .._fitting.sandwich import free_directions
 from .._fitting.settings import Settings
 from .._fitting.sparse import Penalty, fit_sparse
 from .._fitting.survey import Survey
@@ -214,7 +213,7 @@ class SemiparametricSDR(EstimatingEquations):
 
     def _estimate(self, found: Survey, settings: Settings) -> Fit | None:
         if (fit := super()._estimate(found, settings)) is not None:
-            self.inference_ = Inference.of(fit, fit.basis, free_directions(fit.last.model.basis))
+            self.inference_ = Inference.dense(fit)
             self.anchors_ = self.inference_.features[pivot_anchors(self.inference_.estimate)]
         return fit
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
+from scipy.linalg import null_space
 
-from .._solvers.lasso import identity_on
+from .._solvers.lasso import Chart, LassoStep, identity_on
 from .plan import Fit
 from .problem import standardised
 from .sandwich import sandwich
@@ -21,17 +22,35 @@ class Inference:
     n_groups: int
 
     @classmethod
-    def of(cls, fit: Fit, basis: np.ndarray, free: np.ndarray) -> "Inference":
-        """For an estimate `basis` that was free to move along the columns of `free`."""
-        whitening, (d, q) = fit.whitening, basis.shape
-        covariance, n_groups = sandwich(fit.last, whitening, free)
-        standardise = standardised(whitening)
-        blocks = standardise @ covariance.reshape(d, q, d, q).transpose(0, 2, 1, 3) @ standardise.T
-        return cls(whitening.kept, basis @ standardise.T, blocks.transpose(0, 2, 1, 3), n_groups)
+    def dense(cls, fit: Fit) -> "Inference":
+        basis, to_features = fit.last.model.basis, standardised(fit.whitening)
+        free = np.kron(np.eye(len(basis)), null_space(basis))
+        covariance, n_groups = sandwich(fit.last, fit.whitening, free)
+        moves = np.kron(np.eye(len(basis)), to_features) @ free
+        covariance = (moves @ covariance @ moves.T).reshape(basis.shape * 2)
+        return cls(fit.whitening.kept, fit.basis @ to_features.T, covariance, n_groups)
 
-    def among(self, kept: np.ndarray) -> "Inference":
-        covariance = self.covariance[:, kept][..., kept]
-        return Inference(self.features[kept], self.estimate[:, kept], covariance, self.n_groups)
+    @classmethod
+    def sparse(cls, fit: Fit, step: LassoStep, features: np.ndarray) -> "Inference":
+        """Given that the Lasso's zeros are zero. `features` are those of the step's columns."""
+        model, estimate = fit.last.model, step.coefficients
+        chart = Chart.at(model.basis, step.whiten, step.anchors)
+        active = (estimate != 0) & chart.free
+        if not step.adaptive:
+            # The plain Lasso shrinks by several standard errors, so intervals centre on a refit.
+            (gram, linear), kept = chart.least_squares(model), active[chart.free]
+            estimate = estimate.copy()
+            estimate[active] = np.linalg.solve(gram[np.ix_(kept, kept)], linear[kept])
+        among_active, n_groups = sandwich(
+            fit.last, fit.whitening, chart.jacobian[:, active[chart.free]]
+        )
+        used = estimate.any(axis=0)
+        active = active[:, used]
+        covariance = np.zeros((active.size, active.size))
+        covariance[np.ix_(active.ravel(), active.ravel())] = among_active
+        return cls(
+            features[used], estimate[:, used], covariance.reshape(active.shape * 2), n_groups
+        )
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -19,17 +19,12 @@ MAX_LEVERAGE = 0.8
 
 
 class Sandwich(NamedTuple):
-    covariance: np.ndarray  # (d·q, d·q) in whitened coordinates
+    covariance: np.ndarray  # (free, free)
     n_groups: int  # 0 for independent rows
 
 
-def free_directions(basis: np.ndarray) -> np.ndarray:
-    """All the changes that move the subspace, as orthonormal columns."""
-    return np.kron(np.eye(len(basis)), scipy.linalg.null_space(basis))
-
-
 def sandwich(last: Evaluation, whitening: Whitening, directions: np.ndarray) -> Sandwich:
-    """The covariance of a basis that was free to move along the columns of `directions`."""
+    """The covariance of how far the basis moved along each of the columns of `directions`."""
     model, terms = last.model, last.terms
     d, n_free = len(model.basis), directions.shape[1]
     to_tangent = tangent_map(whitening, model.basis)
@@ -44,12 +39,11 @@ def sandwich(last: Evaluation, whitening: Whitening, directions: np.ndarray) -> 
         scores = _jackknifed(terms.group_scores, model, to_tangent) @ directions
         meat, n_groups = scores.T @ scores, len(scores)
     if not n_free:
-        return Sandwich(np.zeros((len(directions),) * 2), n_groups)
+        return Sandwich(np.zeros((0, 0)), n_groups)
     ratios, axes = scipy.linalg.eigh(meat / model.dispersion + prior, bread)
     ratios = np.maximum(ratios, 0)
     if not n_groups:
         ratios += np.exp(-((ratios / EXACT_FIT) ** 2))
-    axes = directions @ axes
     return Sandwich(model.dispersion * (axes * ratios) @ axes.T, n_groups)
 
 

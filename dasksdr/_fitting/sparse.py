@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._blocks.moments import moments
 from .._blocks.round import screening_sums
-from .._solvers.lasso import Chart, LassoStep, Path, pivot_anchors
+from .._solvers.lasso import LassoStep, Path, pivot_anchors
 from .inference import Inference
 from .plan import Fit, basis_like, final_rounds, find_start, tune_on_pilot
 from .preparation import Prepared, prepare
@@ -198,30 +198,15 @@ def _widen(values: np.ndarray, positions: np.ndarray, p: int) -> np.ndarray:
 def _conclude(
     found: Survey, reader: Reader, fit: Fit, step: LassoStep, columns: np.ndarray
 ) -> SparseFit:
-    p, model = len(found.mean), fit.last.model
-    features, nonzero = columns[fit.whitening.kept], step.coefficients != 0
-    chart = Chart.at(model.basis, step.whiten, step.anchors)
-    free, estimate = chart.jacobian[:, nonzero[chart.free]], fit.basis
-    if not step.adaptive:
-        # The plain Lasso shrinks by several standard errors, so intervals centre on a refit.
-        hessian = free.T @ model.damped_hessian() @ free
-        change = np.linalg.solve(hessian, free.T @ model.score.ravel())
-        refit = np.where(nonzero, chart.coefficients, 0.0)
-        refit[nonzero & chart.free] += change
-        estimate = (
-            (model.basis @ step.whiten.T)[:, step.anchors] @ refit @ np.linalg.inv(step.whiten).T
-        )
-    inference = Inference.of(fit, estimate, free)
-    inference = replace(inference, features=features).among(nonzero.any(axis=0))
-
+    p, features = len(found.mean), columns[fit.whitening.kept]
     covariance = fit.index_covariance
     if reader.feature_moments is not None:
         covariance = fit.directions @ reader.feature_moments.covariance @ fit.directions.T
-    nonzero = _widen(nonzero, features, p)
+    nonzero = _widen(step.coefficients != 0, features, p)
     directions = _widen(fit.directions, columns, p) * nonzero.any(axis=0)
     return SparseFit(
         replace(fit, directions=directions, index_covariance=covariance),
-        inference,
+        Inference.sparse(fit, step, features),
         features[step.anchors],
         nonzero,
         step.alpha,

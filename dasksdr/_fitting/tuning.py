@@ -21,7 +21,7 @@ ROUGH = Stopping(max_rounds=15, tol=0.3)
 MAX_PASSES, NEXT_PASS_STEP, SECOND_PASS_GAIN = 4, 5.0, 0.01
 # Weights are dropped if they cost this many times the unweighted loss that chance explains, and
 # also this much R². Then the residuals hold lack of fit, and weights change what is estimated.
-MISFIT_RATIO, MISFIT_R2 = 3.0, 0.002
+MISFIT_RATIO, MISFIT_R2 = 3.0, 0.001
 
 
 @dataclass(frozen=True)
@@ -113,14 +113,18 @@ def _weigh(plain: Tuned, descent: Descent, settings: Settings) -> Tuned:
         weighted = problem.reweighted(variance.own_weights)
         return retune(replace(tuned, problem=weighted, weights=variance.weights), settings)
 
-    if (tuned := reweigh(plain, descent.last)) is plain:
-        return plain
-    tuned, weighted = improve(tuned, settings)
-    if settings.variance == "auto" and _misfit(plain, descent, tuned.basis):
-        return plain
-    gain = 1 - weighted.rounds[-1].loss / (weighted.rounds[0].loss + 1e-300)
-    narrowed = gmean(tuned.bandwidth) < gmean(plain.bandwidth) / SEARCH_FACTOR
-    return reweigh(tuned, weighted.last) if gain > SECOND_PASS_GAIN or narrowed else tuned
+    tuned, last = plain, descent.last
+    for _ in range(2):
+        if (tuned := reweigh(tuned, last)) is plain:
+            break
+        tuned, weighted = improve(tuned, settings)
+        if settings.variance == "auto" and _misfit(plain, descent, tuned.basis):
+            return plain
+        last, first = weighted.last, weighted.rounds[0]
+        narrowed = gmean(tuned.bandwidth) < gmean(plain.bandwidth) / SEARCH_FACTOR
+        if weighted.rounds[-1].loss > (1 - SECOND_PASS_GAIN) * first.loss and not narrowed:
+            break
+    return tuned
 
 
 def _misfit(plain: Tuned, descent: Descent, weighted_basis: np.ndarray) -> bool:
