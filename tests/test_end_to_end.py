@@ -263,8 +263,7 @@ def test_a_dummy_that_is_one_once_in_100_000_rows(row):
     assert model.converged_
     assert model.redundant_features_.size == 0
     assert subspace_distance(model.components_[:, :4], reference(LARGE)) < 1e-3
-    rare = model.summary().loc[(0, "x4")]
-    assert abs(rare.coef) < 1
+    assert abs(model.components_[0, 4] / model.components_[0, 0]) < 1  # it has no effect
 
 
 @pytest.mark.parametrize(("kind", "n"), EVERY_CASE)

@@ -28,7 +28,7 @@ FRAME = pd.DataFrame(X, columns=NAMES).assign(target=Y)
 
 MODEL = xr.Dataset(
     {
-        "loadings": (("component", "feature"), X[3:5], {"units": "days"}),
+        "loadings": (("component", "feature"), X[3:5], {"units": "K"}),
         "zeros": ("feature", np.zeros(3, "i4")),
         "support": ("feature", [True, False, False]),
         "converged": False,
