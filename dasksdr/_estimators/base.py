@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar
 
 import dask.dataframe as dd
@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
@@ -37,14 +37,8 @@ _FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
 class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A subclass's `fit` calls `_survey`, `_whiten` if it is dense, and `_set_components`."""
 
-    # A subclass need not take every one of these parameters.
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "init": [StrOptions({"auto"}), "array-like", HasMethods(["fit"])],
-        "bandwidth": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "subspace": [StrOptions({"mean", "central"})],
         "missing": [StrOptions({"raise", "drop"})],
         "sample_dims": [str, list, tuple, None],
         "verbose": ["verbose", StrOptions({"auto"})],
@@ -188,12 +182,14 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
 
     def _check_length(self, found: Survey, *, dense: bool) -> None:
-        # With fewer rows, a linear function of the unknowns fits any y exactly.
-        unknowns = np.count_nonzero(found.variance) if dense else self._fixed_dimension or 1
-        if found.n_samples < unknowns + 2:
+        # With fewer rows, the features' covariance is singular.
+        needed = max(
+            (np.count_nonzero(found.variance) if dense else self._fixed_dimension or 1) + 1, 3
+        )
+        if found.n_samples < needed:
             dropped = f" after dropping {found.n_dropped:,}" if found.n_dropped else ""
             raise ValueError(
-                f"Too few rows: {type(self).__name__} needs at least {unknowns + 2:,} here, but "
+                f"Too few rows: {type(self).__name__} needs at least {needed:,} here, but "
                 f"n_samples={found.n_samples}{dropped}. Add rows"
                 + (f", or use {_FOR_WIDE_DATA}." if dense else ".")
             )

@@ -257,6 +257,8 @@ class PHD(BaseMomentSDR):
     (1, True)
     """
 
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = BaseSDR._parameter_constraints
+
     def __init__(
         self,
         n_components: int | str = "auto",

@@ -1,6 +1,7 @@
 """What the estimators that smooth a link share: the fit, its attributes, and prediction."""
 
 from collections.abc import Callable
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from sklearn.base import RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.prediction import Predictor
@@ -33,6 +35,14 @@ from .warnings import warn
 class SmoothingSDR(RegressorMixin, BaseSDR):
     """Subclasses choose the terms and the step in `_settings`."""
 
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseSDR._parameter_constraints,
+        "init": [StrOptions({"auto"}), "array-like", HasMethods(["fit"])],
+        "bandwidth": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "subspace": [StrOptions({"mean", "central"})],
+    }
     # Every round sends (p·d)² numbers from each chunk, and costs as much for each row.
     _max_dense_features: ClassVar[int] = 500
     _dense: ClassVar[bool] = True

@@ -42,7 +42,11 @@ def choose_dimension(
         start = search(weighted, d, basis if d > 1 else None).basis
         larger = settle(weighted, start, settings)[0]
         larger_fit = link_fit(larger)
-        gain, stderr = _compare(weighted, fit, larger_fit, OPTIMISM * (q - d) + selection_cost)
+        # The noise variance is itself too low by what the coefficients have taken from it.
+        spare_rows = len(sample) - 2 * d * (q - d) - selection_cost
+        optimism = (OPTIMISM * (q - d) + selection_cost) * len(sample) / max(spare_rows, 1)
+        gain, stderr = _compare(weighted, fit, larger_fit, optimism)
+        gain = gain if spare_rows > 0 else min(gain, 0.0)
         total, p_value = weighted.loss(no_link), ndtr(-gain / stderr)
         r2 = 1 - problem.loss(larger_fit) / problem.loss(no_link)
         evidence.append((d, r2, gain / total, stderr / total, p_value))
