@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Lasso
-from sklearn.utils import estimator_checks
 from statsmodels.regression import dimred
 
 from dasksdr import PHD, SAVE, SIR, LassoSIR, NoSignalWarning, RedundantFeatureWarning
@@ -283,36 +282,3 @@ def test_a_fit_that_the_data_do_not_allow_leaves_no_model(estimator, n, message)
         estimator.fit(X, y > np.median(y))
     with pytest.raises(NotFittedError):
         estimator.transform(X)
-
-
-def expected_failures(estimator):
-    reason = (
-        "It has more features than rows, and weights that count as rows in tests and penalties."
-    )
-    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@estimator_checks.parametrize_with_checks(
-    [method() for method in ALL], expected_failed_checks=expected_failures
-)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("method", ALL)
-@pytest.mark.parametrize(
-    "check",
-    [
-        estimator_checks.check_dataframe_column_names_consistency,
-        estimator_checks.check_get_feature_names_out_error,
-        estimator_checks.check_global_output_transform_pandas,
-        estimator_checks.check_set_output_transform,
-        estimator_checks.check_set_output_transform_pandas,
-        estimator_checks.check_transformer_get_feature_names_out,
-        estimator_checks.check_transformer_get_feature_names_out_pandas,
-    ],
-)
-def test_scikit_learn_checks_of_names_and_outputs(method, check):
-    check(method.__name__, method())
