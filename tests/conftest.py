@@ -11,9 +11,13 @@ from fsspec.implementations.memory import MemoryFileSystem
 @pytest.fixture(scope="session")
 def cluster():
     """Two single-threaded worker processes."""
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    with (
+        # On a busy machine, the cluster would give up on a killed worker before it is back.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+    ):
         yield cluster
 
 

@@ -63,7 +63,7 @@ def fit_with_event(store, folder, event):
 def test_a_killed_worker_changes_nothing(client, store, expected, tmp_path):
     before = set(client.run(os.getpid).values())
     model = fit_with_event(store, tmp_path, partial(signal.raise_signal, signal.SIGKILL))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert len(before - set(client.run(os.getpid).values())) == 1
     assert_unchanged(model, expected)
 
@@ -77,7 +77,7 @@ def test_workers_that_join_and_retire_change_nothing(client, cluster, store, exp
             (idle,) = (worker for worker, tasks in client.processing().items() if not tasks)
             name = cluster.scheduler.workers[idle].name
             cluster.scale(3)
-            client.wait_for_workers(3)
+            client.wait_for_workers(3, timeout=120)
             client.retire_workers([idle])
             cluster.sync(cluster.scale_down, [name])
             return idle

@@ -238,4 +238,4 @@ def test_a_killed_worker_changes_nothing(tmp_path, client):
     expected = rows.reduce(gram, sum, name="gram")
     assert_array_equal(rows.reduce(partial(die_once, tmp_path), sum, name="gram"), expected)
     assert (tmp_path / "died").exists()
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
