@@ -20,6 +20,7 @@ random_state : int, numpy.random.Generator or None, default=0
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -49,6 +50,9 @@ class _Model:
     loadings: np.ndarray  # the leading columns of the basis; the others are zero
     link: Callable[..., np.ndarray]
     variance: Callable[[np.ndarray], np.ndarray | float]
+
+    def __reduce__(self) -> str:
+        return f"_{self.name.upper()}"  # by name: pickling the lambdas for every task is slow
 
 
 def _autoregressive(rng: np.random.Generator, n: int, p: int) -> np.ndarray:
@@ -126,6 +130,18 @@ _MODEL21 = _Model(
 )
 
 
+def _features(
+    model: _Model, seed: int, sizes: tuple[int, ...], p: int, block_id: tuple[int, ...]
+) -> np.ndarray:
+    return model.draw_features(np.random.default_rng([seed, block_id[0]]), sizes[block_id[0]], p)
+
+
+def _response(model: _Model, seed: int, X: np.ndarray, block_id: tuple[int, ...]) -> np.ndarray:
+    noise = np.random.default_rng([seed, block_id[0]]).standard_normal(len(X))
+    indices = model.loadings @ X[:, : model.loadings.shape[1]].T
+    return model.link(*indices) + np.sqrt(model.variance(X)) * noise
+
+
 def _simulate(model: _Model, n: int, p: int, chunks: int | None, random_state: _Seed) -> _Simulated:
     n_used = model.loadings.shape[1]
     if p < n_used:
@@ -133,15 +149,8 @@ def _simulate(model: _Model, n: int, p: int, chunks: int | None, random_state: _
     basis = np.pad(model.loadings, [(0, 0), (0, p - n_used)])
     feature_seed, noise_seed = np.random.default_rng(random_state).integers(2**63, size=2)
     (sizes,) = da.core.normalize_chunks(chunks or -1, (n,))
-
-    def features(block_id: tuple[int, ...]) -> np.ndarray:
-        rng = np.random.default_rng([feature_seed, block_id[0]])
-        return model.draw_features(rng, sizes[block_id[0]], p)
-
-    def response(X: np.ndarray, block_id: tuple[int, ...]) -> np.ndarray:
-        noise = np.random.default_rng([noise_seed, block_id[0]]).standard_normal(len(X))
-        return model.link(*model.loadings @ X[:, :n_used].T) + np.sqrt(model.variance(X)) * noise
-
+    features = partial(_features, model, int(feature_seed), sizes, p)
+    response = partial(_response, model, int(noise_seed))
     if chunks is None:
         X = features((0,))
         return X, response(X, (0,)), basis

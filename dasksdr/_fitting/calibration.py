@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._blocks.products import symmetric
+from .._blocks.terms import Wanted
 from .._solvers.quadratic import leading, polar
 from .descent import Evaluation
 from .problem import Problem
@@ -48,7 +49,7 @@ def calibrate(problem: Problem, at: Evaluation) -> Calibration:
         probe /= np.linalg.norm(probe)
         error = 1 / (model.standard_errors(probe) + 1e-12)
         moved = polar(model.basis + probe * min(PROBE_ERRORS * error, PROBE_BANDWIDTHS * width))
-        score = problem.score(moved, at.grid)
+        score = problem.evaluate(moved, at.grid, Wanted()).model.score
         change = model.tangent(moved - model.basis)
         ratio = np.vdot(model.score - score, change) / (model.curvature(change) + 1e-300)
         # The response is itself noisy, about as much as a coefficient is against the bandwidth.

@@ -10,6 +10,7 @@ from .._blocks.round import Preparation
 from .._blocks.sample import Projection, Responses
 from .._blocks.variance import weights_from_variance
 from .problem import Problem
+from .rare import rare_precision
 from .settings import Settings
 from .survey import Survey
 from .whitening import Whitening, whiten
@@ -44,7 +45,10 @@ def prepare(
     sample = preparation(found.pilot)
     scale = 1 / sample.weight.mean()
     order = _shuffle(sample.x, sample.y, whitening, settings.seed)
-    problem = Problem(sample.take(order).reweighted(np.array(scale)), whitening, settings.method)
+    sample = sample.take(order).reweighted(np.array(scale))
+    problem = Problem(sample, whitening, settings.method, rare_precision(sample.x, whitening.scale))
+    if not found.pilot_is_everything:
+        problem = problem.as_subsample()
     return Prepared(problem, replace(preparation, weight_scale=scale), order)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from .._blocks.grid import Extent, Grid
 from .._blocks.link import Link
 from .._blocks.local_linear import LocalFit
+from .._blocks.moments import moments
 from .._blocks.products import kronecker_sum, symmetric
 from .._blocks.sample import Projection, Sample
 from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
@@ -15,6 +16,7 @@ from .._blocks.terms import Ranges, Terms, Wanted
 from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic, Step
 from .descent import Descent, Evaluation, Stopping, descend
+from .rare import with_prior
 from .whitening import Whitening
 
 # A grid's sums leave every block and come back in the graph, which Dask wants under 10 MB. And few
@@ -33,25 +35,24 @@ def standardised(whitening: Whitening) -> np.ndarray:
     return (whitening.matrix * whitening.scale[:, None])[whitening.kept]
 
 
-def tangent_map(whitening: Whitening, basis: np.ndarray) -> np.ndarray:
-    """The map (p × q) from the user's features to whitened ones with the indices taken out."""
-    return whitening.matrix - whitening.matrix @ basis.T @ basis
+def tangent_map(
+    whitening: Whitening, basis: np.ndarray, spread: np.ndarray | None = None
+) -> np.ndarray:
+    """The map (p × q) from the user's features to whitened ones with the indices regressed out.
+
+    `spread` is the whitened covariance of a subsample. Without it, a rare feature that is constant
+    there would seem to carry some of the index, and its loading would drift without limit.
+    """
+    slopes = basis
+    if spread is not None:
+        covariance = basis @ spread @ basis.T + 1e-12 * np.eye(len(basis))
+        slopes = np.linalg.solve(covariance, basis @ spread + 1e-12 * basis)
+    return whitening.matrix - whitening.matrix @ basis.T @ slopes
 
 
 def comparable_loss(loss: float, trust: float, rows: float) -> float:
     """Scale up a loss on trusted rows, twice over, so that distrusting rows never pays."""
     return loss * (rows / trust) ** 2 if trust > 0 else np.inf
-
-
-def evaluation(terms: Terms, whitening: Whitening, basis: np.ndarray, grid: Grid) -> Evaluation:
-    d, to_tangent = len(basis), tangent_map(whitening, basis)
-    hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
-    dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
-    model = Quadratic(basis, terms.score @ to_tangent, hessian, max(dispersion, MIN_DISPERSION))
-    if terms.group_scores is not None:
-        scores = (terms.group_scores.scores @ to_tangent).reshape(-1, basis.size)
-        model = replace(model, cluster_scores=scores - scores.mean(axis=0))
-    return Evaluation(model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid)
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,18 @@ class Problem:
     sample: Sample
     whitening: Whitening
     method: type[Smoother] = Smoother
+    prior: np.ndarray | None = None  # the precision of the loadings of rare features
+    spread: np.ndarray | None = None  # the whitened covariance, unless these are all the rows
 
     def __len__(self) -> int:
         return len(self.sample)
 
     def head(self, n: int) -> "Problem":
-        return replace(self, sample=self.sample.head(n))
+        return self if n >= len(self) else replace(self, sample=self.sample.head(n)).as_subsample()
+
+    def as_subsample(self) -> "Problem":
+        covariance, matrix = moments(self.sample.x).covariance, self.whitening.matrix
+        return replace(self, spread=matrix.T @ covariance @ matrix)
 
     def reweighted(self, factor: np.ndarray) -> "Problem":
         return replace(self, sample=self.sample.reweighted(factor))
@@ -116,11 +123,21 @@ class Problem:
 
     def evaluate(self, basis: np.ndarray, grid: Grid, wanted: Wanted) -> Evaluation:
         terms = self.method.own_terms(grid, self.placed(basis, grid), wanted)
-        return evaluation(terms, self.whitening, basis, grid)
+        return self.evaluation(terms, basis, grid)
 
-    def score(self, basis: np.ndarray, grid: Grid) -> np.ndarray:
-        terms = self.method.own_terms(grid, self.placed(basis, grid), Wanted(hessian=False))
-        return terms.score @ tangent_map(self.whitening, basis)
+    def evaluation(self, terms: Terms, basis: np.ndarray, grid: Grid) -> Evaluation:
+        """The quadratic model that some summed terms make, in whitened coordinates."""
+        d, to_tangent = len(basis), tangent_map(self.whitening, basis, self.spread)
+        dispersion = terms.pull_squares / (np.trace(symmetric(terms.curvature, d)) + 1e-300)
+        dispersion = max(dispersion, MIN_DISPERSION)
+        if self.prior is not None:
+            terms = with_prior(terms, basis @ self.whitening.matrix.T, self.prior, dispersion)
+        hessian = kronecker_sum(terms.hessian, d, to_tangent) * (terms.rows / terms.hessian_rows)
+        model = Quadratic(basis, terms.score @ to_tangent, hessian, dispersion)
+        if terms.group_scores is not None:
+            scores = (terms.group_scores.scores @ to_tangent).reshape(-1, basis.size)
+            model = replace(model, cluster_scores=scores - scores.mean(axis=0))
+        return Evaluation(model, comparable_loss(terms.loss, terms.trust, terms.rows), terms, grid)
 
     def descend(
         self,

@@ -11,7 +11,7 @@ from .._blocks.terms import Terms, Wanted, add_terms
 from .bandwidth import rescale
 from .calibration import Calibration
 from .descent import Evaluation
-from .problem import evaluation, projection
+from .problem import projection
 from .settings import Settings
 from .survey import Survey
 from .tuning import Tuned
@@ -104,7 +104,7 @@ class Reader:
         terms = self.read(job)
         self.feature_moments = terms.feature_moments or self.feature_moments
         lagged = not (per_chunk or self.found.pilot_is_everything)
-        found = evaluation(terms, pilot.whitening, basis, self.pooled_grid)
+        found = replace(pilot, spread=None).evaluation(terms, basis, self.pooled_grid)
         found = replace(found, lagged=lagged, provisional=lagged and previous is None)
         if self.calibration is None:
             return found

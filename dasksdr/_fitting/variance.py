@@ -170,7 +170,7 @@ def fit_kernel(problem: Problem, fit: LocalFit) -> VarianceFit:
     """The paper's kernel estimate, at the bandwidth with the best leave-one-out likelihood."""
     x, whitening = problem.sample.x, problem.whitening
     squares = squared_errors(fit, problem.sample.emphasis)
-    values = np.column_stack([squares / squares.mean() + 1e-3, np.ones(len(x))])
+    values = np.column_stack([squares / (squares.mean() + 1e-300) + 1e-3, np.ones(len(x))])
 
     def attempt(bandwidth: float) -> VarianceFit:
         scaled = Projection.about(whitening.mean, whitening.matrix.T / bandwidth)
