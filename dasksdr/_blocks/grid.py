@@ -22,6 +22,8 @@ BINNING_VARIANCE, BLUR_VARIANCE = 1 / 3, 1 / 2
 # Beyond this many indices, the link is taken as locally linear along the rest: one node each.
 MAX_RESOLVED_AXES = 6
 EXTENT_ROWS = 1000
+# In the scale, a value counts as no further out than this many times the range of the bulk.
+GROSS = 5.0
 
 
 class Placement(NamedTuple):
@@ -63,8 +65,12 @@ class Extent:
         count = ordered.shape[1]
         centre = (ordered[:, count // 2] + ordered[:, (count - 1) // 2]) / 2
         offsets = indices - centre[:, None]
-        scale = np.maximum(np.abs(offsets).mean(axis=1) * math.sqrt(math.pi / 2), 1e-8)
-        scale = np.copysign(scale, offsets.sum(axis=1))
+        # A mean absolute deviation, which unlike a quantile is not zero for discrete indices.
+        bound = GROSS * (ordered[:, -1 - count // 50] - ordered[:, count // 50])[:, None]
+        bound[bound == 0] = np.inf
+        bulk = np.clip(offsets, -bound, bound)
+        scale = np.maximum(np.abs(bulk).mean(axis=1) * math.sqrt(math.pi / 2), 1e-8)
+        scale = np.copysign(scale, bulk.sum(axis=1))
         ends = np.sort(np.array([offsets.min(axis=1), offsets.max(axis=1)]) / scale, axis=0)
         if n_rows > indices.shape[1]:
             ends *= 1.1 * math.sqrt(math.log(n_rows) / math.log(indices.shape[1]))

@@ -12,6 +12,10 @@ from .products import centred_products, pair_products, pulls_of, symmetric
 from .sample import Sample
 from .terms import GroupScores, Terms, Wanted, add_terms
 
+# A row this many robust standard deviations out takes no part. It would swamp the sums of its
+# neighbours at the grid's edge.
+FAR = 1000.0
+
 
 class Placed(NamedTuple):
     """A tile of rows with their indices and their place on a grid."""
@@ -22,7 +26,11 @@ class Placed(NamedTuple):
 
 
 def place(grid: Grid, rows: Sample, indices: np.ndarray) -> Placed:
-    return Placed(rows, indices, grid.place(indices))
+    placement, reach = grid.place(indices), FAR * np.abs(grid.scale)
+    if max(indices.max(), -indices.min()) > (reach - np.abs(grid.centre)).min():
+        far = np.abs(indices - grid.centre[:, None]) > reach[:, None]
+        placement.shares[:, far.any(axis=0)] = 0
+    return Placed(rows, indices, placement)
 
 
 def empty_bins(grid: Grid, k: int, n_features: int) -> np.ndarray:

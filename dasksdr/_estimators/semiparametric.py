@@ -81,7 +81,7 @@ class EstimatingEquations(SmoothingSDR):
         """
         inference = self._fitted_inference()
         chosen = self.anchors_ if anchors is None else anchors
-        return coefficient_table(inference, feature_labels(self), self.scale_, chosen, level)
+        return coefficient_table(inference, feature_labels(self), chosen, level)
 
     def feature_tests(self) -> pd.DataFrame:
         """Wald tests that a feature does not matter, that is, has no loading on any index.

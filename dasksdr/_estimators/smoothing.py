@@ -19,6 +19,7 @@ from .._data.containers import as_rows
 from .._data.features import check_features
 from .._fitting.bandwidth import gmean
 from .._fitting.descent import Record, Stopping
+from .._fitting.outliers import working_whitening
 from .._fitting.plan import Fit, final_rounds, find_start, tune_on_pilot
 from .._fitting.preparation import prepare
 from .._fitting.reading import Reader
@@ -165,7 +166,7 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
 
     def _estimate(self, found: Survey, settings: Settings) -> Fit | None:
         """None if nothing predicts y."""
-        prepared = prepare(found, self._whiten(found), settings)
+        prepared = prepare(found, working_whitening(found, self._whiten(found)), settings)
         start, self.dimension_evidence_ = find_start(prepared.problem, settings)
         return self._rounds(tune_on_pilot(found, prepared, start, settings)) if len(start) else None
 
@@ -189,7 +190,7 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
             self.importance_, self.coef_ = np.empty(0), np.empty((0, self.n_features_in_))
             self._set_components(self.coef_)
             return
-        project = Projection.about(found.mean, fit.directions)
+        project = Projection(fit.directions, fit.offset)
         self.predictor_ = Predictor(found.y_mean, y_scale, project, fit.link)
         self.importance_, components = fit.components()
         self._set_components(components)

@@ -23,7 +23,6 @@ def feature_labels(model: Any) -> pd.Index:
 def coefficient_table(
     inference: Inference,
     labels: pd.Index,
-    scale: np.ndarray,
     anchors: Sequence[str | int] | np.ndarray,
     level: float,
 ) -> pd.DataFrame:
@@ -34,8 +33,7 @@ def coefficient_table(
     free = (np.abs(coef) > ROUNDING) | (stderr > 1e-6 * stderr.max())
     free[:, positions] = False
     component, feature = np.nonzero(free)
-    scale = scale[inference.features]
-    units = scale[positions][component] / scale[feature]
+    units = inference.scale[positions][component] / inference.scale[feature]
     coef, stderr = coef[free] * units, stderr[free] * units
     reference = stats.t(inference.degrees_of_freedom)
     margin = reference.isf((1 - level) / 2) * stderr

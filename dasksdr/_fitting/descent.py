@@ -16,6 +16,9 @@ SECANTS_KEPT = 6
 DISAGREEMENT = 1.0
 # A loss from the previous round's smoother is only good for catching gross failures.
 LAGGED_LOSS_SLACK = 0.02
+# Reads that have not ended by this round are crawling along a valley that the data hardly
+# determine. They end when a step gains a ninth of what fitting noise alone would, at tol = 0.1.
+CRAWL_ROUNDS, CRAWL_ALLOWANCE = 5, 10 / 3
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ def descend(
         left = (size if stopping.in_standard_errors else distance) * (
             rate / (1 - rate) if rate < 0.5 else 1
         )
+        if current.lagged and len(rounds) >= CRAWL_ROUNDS:
+            left /= CRAWL_ALLOWANCE
         converged = left <= stopping.tol
         if converged or len(rounds) >= stopping.max_rounds:
             return Descent(proposal, current, bool(converged), rounds)

@@ -19,7 +19,7 @@ LEVEL = 0.025
 OPTIMISM = 2.5
 # On many rows tiny gains are significant. A further index must also gain this share of the variance
 # explained so far, or of the variance left if that is less.
-MIN_GAIN = 0.002
+MIN_GAIN = 0.005
 
 
 def choose_dimension(

@@ -17,6 +17,7 @@ class Inference:
     """An estimate and its covariance on the features in use, in their standard deviations."""
 
     features: np.ndarray  # (m,) positions
+    scale: np.ndarray  # (m,) those standard deviations
     estimate: np.ndarray  # (d, m)
     covariance: np.ndarray  # (d, m, d, m)
     n_groups: int
@@ -28,7 +29,8 @@ class Inference:
         covariance, n_groups = sandwich(fit.last, fit.whitening, free)
         moves = np.kron(np.eye(len(basis)), to_features) @ free
         covariance = (moves @ covariance @ moves.T).reshape(basis.shape * 2)
-        return cls(fit.whitening.kept, fit.basis @ to_features.T, covariance, n_groups)
+        kept = fit.whitening.kept
+        return cls(kept, fit.whitening.scale[kept], fit.basis @ to_features.T, covariance, n_groups)
 
     @classmethod
     def sparse(cls, fit: Fit, step: LassoStep, features: np.ndarray) -> "Inference":
@@ -49,7 +51,11 @@ class Inference:
         covariance = np.zeros((active.size, active.size))
         covariance[np.ix_(active.ravel(), active.ravel())] = among_active
         return cls(
-            features[used], estimate[:, used], covariance.reshape(active.shape * 2), n_groups
+            features[used],
+            fit.whitening.scale[fit.whitening.kept][used],
+            estimate[:, used],
+            covariance.reshape(active.shape * 2),
+            n_groups,
         )
 
     @property

@@ -28,6 +28,7 @@ MIN_TRUST = 0.2
 class Fit:
     basis: np.ndarray  # (d, q) orthonormal rows, in the pilot's whitened coordinates
     directions: np.ndarray  # (d, p) the same in the user's units, as the link takes them
+    offset: np.ndarray  # (d, 1) what the link subtracts from x times the directions
     index_covariance: np.ndarray  # (d, d) over all the rows
     whitening: Whitening
     last: Evaluation
@@ -110,11 +111,13 @@ def final_rounds(reader: Reader, step: Step) -> Fit:
 
 
 def finish(reader: Reader, descent: Descent, link: Link, bandwidth: np.ndarray) -> Fit:
-    tuned = reader.tuned
+    tuned, covariance = reader.tuned, reader.found.covariance
+    directions = descent.basis @ tuned.problem.whitening.matrix.T
     return Fit(
         descent.basis,
-        descent.basis @ tuned.problem.whitening.matrix.T,
-        np.eye(len(descent.basis)),
+        directions,
+        (directions @ tuned.problem.whitening.mean)[:, None],
+        np.eye(len(directions)) if covariance is None else directions @ covariance @ directions.T,
         tuned.problem.whitening,
         descent.last,
         link.first(len(reader.found.y_mean)),

@@ -10,6 +10,7 @@ from .._blocks.moments import moments
 from .._blocks.round import screening_sums
 from .._solvers.lasso import LassoStep, Path, pivot_anchors
 from .inference import Inference
+from .outliers import Tamed
 from .plan import Fit, basis_like, final_rounds, find_start, tune_on_pilot
 from .preparation import Prepared, prepare
 from .problem import standardised
@@ -18,7 +19,7 @@ from .screening import marginal_evidence, residual_evidence
 from .settings import Settings
 from .survey import Survey
 from .tuning import tune
-from .whitening import feature_scale, whiten
+from .whitening import feature_scale
 
 # Up to this many features, and with enough rows for each, all of them are the working set.
 FEW_FEATURES, ROWS_PER_FEATURE = 24, 5
@@ -50,7 +51,9 @@ def fit_sparse(
     found: Survey, settings: Settings, penalty: Penalty
 ) -> tuple[SparseFit | None, pd.DataFrame | None, np.ndarray]:
     """The fit, unless nothing predicts y; the evidence for d; and the redundant columns seen."""
-    columns, prepared, start, evidence = _grow_working_set(found, settings)
+    tamed = Tamed.of(found)
+    found = replace(found, mean=tamed.mean, variance=tamed.variance)
+    columns, prepared, start, evidence = _grow_working_set(found, tamed, settings)
     reads = 0
     for refit in range(MAX_REFITS + 1):
         whitening = prepared.problem.whitening
@@ -66,14 +69,14 @@ def fit_sparse(
             break
         directions = _widen(fit.directions, columns, len(found.mean))
         columns = _grown(found, columns, missed)
-        prepared = _prepare(found, settings, columns)
+        prepared = _prepare(found, tamed, settings, columns)
         start = basis_like(directions[:, columns], prepared.problem)
     fit = replace(fit, converged=fit.converged and not len(missed))
     return _conclude(found, reader, fit, step, columns), evidence, redundant
 
 
 def _grow_working_set(
-    found: Survey, settings: Settings
+    found: Survey, tamed: Tamed, settings: Settings
 ) -> tuple[np.ndarray, Prepared, np.ndarray, pd.DataFrame | None]:
     """Add the features that the residuals point to, until they point to none."""
     p = len(found.mean)
@@ -90,7 +93,7 @@ def _grow_working_set(
             columns = np.union1d(columns, largest[loadings[largest] > 0])
 
     for growth in range(MAX_GROWTH_PASSES + 1):
-        prepared = _prepare(found, settings, columns)
+        prepared = _prepare(found, tamed, settings, columns)
         init = None if settings.init is None else settings.init[:, columns]
         # Features that were picked from many fit noise better than others would.
         cost = 2 * len(columns) * np.log(p / len(columns))
@@ -130,13 +133,8 @@ def _grown(found: Survey, columns: np.ndarray, wanted: np.ndarray) -> np.ndarray
     return grown
 
 
-def _prepare(found: Survey, settings: Settings, columns: np.ndarray) -> Prepared:
-    """Whiten by the pilot's correlations. A feature that is constant there is left uncorrelated."""
-    covariance = moments(found.pilot.X.take(columns, axis=1), found.pilot.weight).covariance
-    in_pilot, overall = np.diag(covariance), found.variance[columns]
-    stretch = np.sqrt(overall) / feature_scale(in_pilot)
-    covariance = covariance * np.outer(stretch, stretch) + np.diag(overall * (in_pilot == 0))
-    whitening = whiten(found.mean[columns], covariance)
+def _prepare(found: Survey, tamed: Tamed, settings: Settings, columns: np.ndarray) -> Prepared:
+    whitening = tamed.whitening(found, columns)
     if (settings.n_components or 0) > len(whitening.kept):
         raise ValueError(
             f"n_components={settings.n_components} is more than the {len(whitening.kept)} "
@@ -199,13 +197,17 @@ def _conclude(
     found: Survey, reader: Reader, fit: Fit, step: LassoStep, columns: np.ndarray
 ) -> SparseFit:
     p, features = len(found.mean), columns[fit.whitening.kept]
-    covariance = fit.index_covariance
-    if reader.feature_moments is not None:
-        covariance = fit.directions @ reader.feature_moments.covariance @ fit.directions.T
+    exact = reader.feature_moments or moments(
+        found.pilot.X.take(columns, axis=1), found.pilot.weight
+    )
     nonzero = _widen(step.coefficients != 0, features, p)
     directions = _widen(fit.directions, columns, p) * nonzero.any(axis=0)
     return SparseFit(
-        replace(fit, directions=directions, index_covariance=covariance),
+        replace(
+            fit,
+            directions=directions,
+            index_covariance=fit.directions @ exact.covariance @ fit.directions.T,
+        ),
         Inference.sparse(fit, step, features),
         features[step.anchors],
         nonzero,
