@@ -273,7 +273,7 @@ def test_impossible_requests_are_refused_before_any_read(count_computes):
         (SIR(2), 200, "at most 1 direction"),
         (LassoSIR(2), 200, "only 1 direction"),
         (LassoSIR(alpha=1.0), 200, r"removes every feature. Use a value below 0\.\d+"),
-        (PHD(1), 8, "Too few rows.*LassoSIR"),
+        (PHD(1), 7, "Too few rows.*LassoSIR"),
     ],
 )
 def test_a_fit_that_the_data_do_not_allow_leaves_no_model(estimator, n, message):

@@ -94,6 +94,18 @@ def test_a_few_steep_rows_do_not_bend_an_unweighted_fit(cls, options):
 
 
 @each_estimator
+@pytest.mark.parametrize(("n", "value"), [(5_000, 1e4), (200_000, 1e7)])
+def test_gross_values_in_a_feature_do_not_hide_it(cls, n, value):
+    X, y, truth = datasets.make_example2(n, n_features=6)
+    clean = subspace_distance(cls(2).fit(X, y), truth)
+    X[[5, 6, 900], 0] = value
+    model = cls(2).fit(X, y)
+    assert subspace_distance(model, truth) < 1.5 * clean + 0.5 / np.sqrt(n)
+    assert_allclose(np.cov(model.transform(X).T, ddof=0), np.eye(2), atol=1e-4)
+    assert model.score(X, y) > 0.5
+
+
+@each_estimator
 @pytest.mark.parametrize("d", [1, 4, 7, 8])
 def test_any_dimension_up_to_p_works(cls, d):
     X, noise = normal(1_500, 8)

@@ -42,7 +42,7 @@ def dimension() -> None:
 
 
 def errors(model: SemiparametricSDR, truth: np.ndarray) -> tuple[float, float]:
-    """The share of intervals that cover, and of tests that reject a feature that does not matter."""
+    """The shares of intervals that cover, and of idle features that the tests reject."""
     anchored = np.linalg.solve(truth[:, model.anchors_], truth)
     true = np.delete(anchored, model.anchors_, axis=1).ravel()
     table, idle = model.summary(), ~truth.any(axis=0)

@@ -16,7 +16,7 @@ ALGORITHMS = {
     3: (SemiparametricSDR, {"solver": "cayley"}),
 }
 CHUNK_ROWS = [500, 250, 100]
-# Zhu, Xu and Zhu, Table 1: pooled; then by chunk size with the true weights, and with constant ones.
+# Zhu, Xu and Zhu, Table 1: pooled; then by chunk size with true weights, and with constant ones.
 ZHU = {
     ("example1", 1): (0.224, [0.236, 0.245, 0.261], [0.249, 0.252, 0.273]),
     ("example1", 2): (0.144, [0.157, 0.169, 0.178], [0.163, 0.184, 0.197]),
