@@ -1,14 +1,15 @@
 """Worker memory against the rows, and client memory and time against the chunks, for whole fits.
 
-Each case has a new client process, which also holds the scheduler, and two new workers of one
-thread. Peaks are of resident memory, as Linux reports them.
+Each case has a new Zarr store, a new client process, which also holds the scheduler, and two new
+workers of one thread. Peaks are of resident memory, as Linux reports them.
 """
 
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import pandas as pd
+import zarr
 from dask.distributed import Client
 
 import dasksdr
@@ -16,8 +17,7 @@ from dasksdr._data import grid
 
 CASES = [  # chunks, and rows in each
     (10, 100_000),
-    (40, 100_000),
-    (160, 100_000),
+    (100, 100_000),
     (1_000, 200),
     (10_000, 200),
 ]
@@ -28,18 +28,28 @@ def peak_megabytes() -> int:
     return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
 
 
-def measure(n_chunks: int, chunk_rows: int) -> dict[str, float]:
+def write(folder: str, n_chunks: int, chunk_rows: int) -> None:
+    n = n_chunks * chunk_rows
+    X, y, _ = dasksdr.datasets.make_model19(n, n_features=16, chunks=100_000)
+    for name, values in {"X": X, "y": y}.items():
+        layout = {"shape": values.shape, "chunks": (chunk_rows, *values.shape[1:])}
+        array = zarr.create_array(f"{folder}/{name}", dtype=float, compressors=None, **layout)
+        values.store(array, lock=False)
+
+
+def measure(folder: str) -> dict[str, float]:
     # Left unmerged, a tiny chunk costs the client what one of a store of 100 GB would.
     grid.MIN_BYTES = 0
-    X, y, _ = dasksdr.datasets.make_example1(n_chunks * chunk_rows, chunks=chunk_rows)
+    X, y = zarr.open_array(f"{folder}/X"), zarr.open_array(f"{folder}/y")
     with Client(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as client:
+        sdr = dasksdr.SemiparametricSDR(1, verbose=False)
         start, cpu_start = time.perf_counter(), time.process_time()
-        sdr = dasksdr.SemiparametricSDR(1, verbose=False).fit(X, y)
+        sdr.fit(X, y)
         return {
-            "rows": len(y),
-            "chunks": n_chunks,
+            "rows": X.shape[0],
+            "chunks": X.nchunks,
             "reads": sdr.n_reads_,
             "wall s": round(time.perf_counter() - start, 1),
             "client CPU s": round(time.process_time() - cpu_start, 1),
@@ -49,5 +59,7 @@ def measure(n_chunks: int, chunk_rows: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        print(pd.DataFrame(pool.map(measure, *zip(*CASES, strict=True))).to_string(index=False))
+    for case in CASES:
+        with TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            write(folder, *case)
+            print(pool.submit(measure, folder).result(), flush=True)
