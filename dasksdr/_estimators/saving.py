@@ -46,6 +46,7 @@ _DIMENSIONS = {
     "bic_path": ("knot",),
     "coef_path": ("knot", "component", "feature"),
     "inference_features": ("used",),
+    "inference_scale": ("used",),
     "inference_estimate": ("index", "used"),
     "inference_covariance": ("index", "used", "other_index", "other_used"),
     "predictor_y_mean": ("response",),
