@@ -9,6 +9,7 @@ from scipy.linalg import null_space
 from .._solvers.lasso import Chart, LassoStep, identity_on
 from .plan import Fit
 from .problem import standardised
+from .rare import rare_doubt
 from .sandwich import sandwich
 
 
@@ -28,8 +29,11 @@ class Inference:
         free = np.kron(np.eye(len(basis)), null_space(basis))
         covariance, n_groups = sandwich(fit.last, fit.whitening, free)
         moves = np.kron(np.eye(len(basis)), to_features) @ free
-        covariance = (moves @ covariance @ moves.T).reshape(basis.shape * 2)
-        kept = fit.whitening.kept
+        covariance, kept = moves @ covariance @ moves.T, fit.whitening.kept
+        if fit.prior is not None:
+            doubt = rare_doubt((fit.prior / fit.whitening.scale**2)[kept], fit.last.terms.rows)
+            covariance += np.diag(np.tile(doubt, len(basis)))
+        covariance = covariance.reshape(basis.shape * 2)
         return cls(kept, fit.whitening.scale[kept], fit.basis @ to_features.T, covariance, n_groups)
 
     @classmethod

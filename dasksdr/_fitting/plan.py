@@ -13,6 +13,7 @@ from .descent import Descent, Evaluation, Record, descend
 from .dimension import choose_dimension
 from .preparation import Prepared
 from .problem import Problem
+from .rare import PINNING
 from .reading import Reader
 from .search import search
 from .settings import Settings
@@ -31,6 +32,7 @@ class Fit:
     offset: np.ndarray  # (d, 1) what the link subtracts from x times the directions
     index_covariance: np.ndarray  # (d, d) over all the rows
     whitening: Whitening
+    prior: np.ndarray | None
     last: Evaluation
     link: Link
     bandwidth: np.ndarray
@@ -85,6 +87,8 @@ def tune_on_pilot(
     if not found.pilot_is_everything or settings.per_chunk or settings.first_chunk_hessian:
         tuned, descent = improve(tuned, settings)
         calibration = None if settings.per_chunk else calibrate(tuned.problem, descent.last)
+    if tuned.problem.prior is not None:
+        tuned = replace(tuned, problem=replace(tuned.problem, prior=tuned.problem.prior / PINNING))
     return Reader(found, preparation, tuned, settings, calibration)
 
 
@@ -119,6 +123,7 @@ def finish(reader: Reader, descent: Descent, link: Link, bandwidth: np.ndarray) 
         (directions @ tuned.problem.whitening.mean)[:, None],
         np.eye(len(directions)) if covariance is None else directions @ covariance @ directions.T,
         tuned.problem.whitening,
+        tuned.problem.prior,
         descent.last,
         link.first(len(reader.found.y_mean)),
         bandwidth,

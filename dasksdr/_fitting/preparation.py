@@ -10,7 +10,7 @@ from .._blocks.round import Preparation
 from .._blocks.sample import Projection, Responses
 from .._blocks.variance import weights_from_variance
 from .problem import Problem
-from .rare import rare_precision
+from .rare import PINNING, rare_precision
 from .settings import Settings
 from .survey import Survey
 from .whitening import Whitening, whiten
@@ -46,7 +46,10 @@ def prepare(
     scale = 1 / sample.weight.mean()
     order = _shuffle(sample.x, sample.y, whitening, settings.seed)
     sample = sample.take(order).reweighted(np.array(scale))
-    problem = Problem(sample, whitening, settings.method, rare_precision(sample.x, whitening.scale))
+    prior = rare_precision(sample.x, whitening.scale)
+    problem = Problem(
+        sample, whitening, settings.method, None if prior is None else PINNING * prior
+    )
     if not found.pilot_is_everything:
         problem = problem.as_subsample()
     return Prepared(problem, replace(preparation, weight_scale=scale), order)

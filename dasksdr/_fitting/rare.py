@@ -15,6 +15,8 @@ from .._blocks.terms import Terms
 MAX_ROWS, MAX_SHARE = 10, 0.02
 # The prior's standard deviation for how far an unusual value moves an index of unit variance.
 PRIOR_SHIFT = 1.5
+# Until the other loadings have settled, the prior is this much stronger.
+PINNING = 1e4
 
 
 def rare_precision(x: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
@@ -43,3 +45,11 @@ def with_prior(
         hessian=terms.hessian + gram * terms.hessian_rows / terms.rows,
         meat=None if terms.meat is None else terms.meat + dispersion * gram,
     )
+
+
+def rare_doubt(precision: np.ndarray, n_rows: float) -> np.ndarray:
+    """Variance to add to standardised loadings: the prior's for one unusual row, falling fast.
+
+    A handful of rows cannot support a normal approximation.
+    """
+    return precision * (PRIOR_SHIFT**2 / n_rows) ** 2
