@@ -107,10 +107,12 @@ def test_bad_requests_for_a_summary(fitted, options, message):
         fitted.summary(**options)
 
 
-def test_a_dummy_that_is_one_once_gets_an_honest_error():
+@pytest.mark.parametrize("row", range(8))
+def test_a_dummy_that_is_one_once_gets_an_honest_error(row):
     X, y, _ = datasets.make_model21(4_000)
-    model = SemiparametricSDR(2).fit(np.column_stack([X, np.arange(4_000) == 5]), y)
-    assert model.feature_tests()["p_value"].iloc[-1] > 0.01
+    model = SemiparametricSDR(2).fit(np.column_stack([X, np.arange(4_000) == row]), y)
+    assert np.abs(model.components_[:, -1]).max() < 0.5
+    assert model.feature_tests()["p_value"].iloc[-1] > 0.05
 
 
 @pytest.mark.parametrize("penalty", ["adaptive", "lasso"])
