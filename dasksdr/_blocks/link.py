@@ -24,14 +24,14 @@ class Link:
 
     @classmethod
     def of(cls, grid: Grid, binned: np.ndarray, ranges: Ranges) -> "Link":
-        indices, responses = np.split(ranges.ends[:, :, None], [len(grid.shape)], axis=1)
+        indices, responses = np.split(np.array(ranges)[:, :, None], [len(grid.shape)], axis=1)
         moments = binned[:, : n_moments(indices.shape[1], responses.shape[1])]
         return cls(grid, np.ascontiguousarray(moments), indices, responses)
 
     def first(self, k: int) -> "Link":
         """The link of the first k responses alone."""
         ends = np.concatenate([self.index_range, self.response_range[:, :k]], axis=1)
-        return Link.of(self.grid, self.binned, Ranges(ends[:, :, 0]))
+        return Link.of(self.grid, self.binned, Ranges(*ends[:, :, 0]))
 
     @cached_property
     def table(self) -> np.ndarray:

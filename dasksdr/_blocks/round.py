@@ -87,18 +87,22 @@ class PooledRound(Round):
     """Take terms from the last round's smoother while binning for the next, in one read."""
 
     smoother: Smoother
+    rebin: bool = True
 
     def terms(self, block: Block, wanted: Wanted) -> Terms:
         n_features = self.project.directions.shape[1]
-        binned = empty_bins(self.grid, len(self.prepare.emphasis), n_features)
+        binned = (
+            empty_bins(self.grid, len(self.prepare.emphasis), n_features) if self.rebin else None
+        )
 
         def work(part: Block) -> Terms:
-            tile = self.placed(part)
-            bin_tile(tile, binned)
+            tile = seen = self.placed(part)
             if self.smoother.grid is not self.grid:
-                tile = place(self.smoother.grid, tile.rows, tile.indices)
-            terms = self.tile_terms(self.smoother, part, tile, wanted)
-            terms.ranges = Ranges.of(tile.indices, tile.rows.y)
+                seen = place(self.smoother.grid, tile.rows, tile.indices)
+            terms = self.tile_terms(self.smoother, part, seen, wanted)
+            if binned is not None:
+                bin_tile(tile, binned)
+                terms.ranges = Ranges.of(tile.indices, tile.rows.y)
             return terms
 
         terms = add_terms(map(work, self.parts(block)))

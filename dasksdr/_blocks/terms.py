@@ -33,16 +33,16 @@ class GroupScores(NamedTuple):
 class Ranges(NamedTuple):
     """The least and greatest values seen, of the indices and then the responses."""
 
-    ends: np.ndarray  # (2, d + k)
+    lower: np.ndarray  # (d + k,)
+    upper: np.ndarray
 
     @classmethod
     def of(cls, *arrays: np.ndarray) -> "Ranges":
         values = np.concatenate(arrays)
-        return cls(np.stack([values.min(axis=1), values.max(axis=1)]))
+        return cls(values.min(axis=1), values.max(axis=1))
 
     def __add__(self, other: Any) -> "Ranges":
-        lower, upper = np.stack([self.ends, other.ends], axis=1)
-        return Ranges(np.stack([lower.min(axis=0), upper.max(axis=0)]))
+        return Ranges(np.minimum(self.lower, other.lower), np.maximum(self.upper, other.upper))
 
 
 @dataclass

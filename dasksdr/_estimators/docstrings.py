@@ -23,7 +23,7 @@ random_state : int, RandomState or None, default=0
     Seeds the choice of the pilot sample and its subsamples."""
 
 _TOL = """\
-tol : float, default=0.1
+tol : float, default=0.2
     Stop when the basis has less than this many standard errors left to move.
 """
 

@@ -19,7 +19,7 @@ from .._solvers.admm import admm_step
 from .._solvers.newton import newton_step
 from .smoothing import SmoothingSDR
 
-AUTO_TOL = 0.1  # standard errors
+AUTO_TOL = 0.2  # standard errors
 
 
 class MAVE(SmoothingSDR):
@@ -40,7 +40,7 @@ class MAVE(SmoothingSDR):
         inner iterations, not the estimate.
     tol : float or "auto", default="auto"
         Stop when the projection on the whitened features moves by less than this, in Frobenius
-        norm. "auto" is a tenth of the estimate's statistical error.
+        norm. "auto" is a fifth of the estimate's statistical error.
     {common}
 
     Attributes
@@ -139,7 +139,7 @@ class OPG(SmoothingSDR):
         init: Any = "auto",
         bandwidth: float | str = "auto",
         max_iter: int = 50,
-        tol: float = 0.1,
+        tol: float = 0.2,
         subspace: str = "mean",
         missing: str = "raise",
         sample_dims: Any = None,

@@ -17,8 +17,9 @@ DISAGREEMENT = 1.0
 # A loss from the previous round's smoother is only good for catching gross failures.
 LAGGED_LOSS_SLACK = 0.02
 # Reads that have not ended by this round are crawling along a valley that the data hardly
-# determine. They end when a step gains a ninth of what fitting noise alone would, at tol = 0.1.
-CRAWL_ROUNDS, CRAWL_ALLOWANCE = 5, 10 / 3
+# determine, and get this many times the tolerance. By default, they then end when a step gains
+# under a sixth of what fitting noise alone would.
+CRAWL_ROUNDS, CRAWL_ALLOWANCE = 5, 2.0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Evaluate a basis on all the data, at one read each."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ from .settings import Settings
 from .survey import Survey
 from .tuning import Tuned
 
+# The second round is usually the last. If the first step was under this many bandwidths, the sums
+# binned before it are as good as new ones, and binning is skipped.
+SMALL_MOVE = 0.3
+
 
 @dataclass
 class Reader:
@@ -29,15 +34,21 @@ class Reader:
     reads: int = field(default=0, init=False)
     feature_moments: Any = field(default=None, init=False)  # of a working set, over all rows
 
-    def __post_init__(self) -> None:
-        self.pooled_grid = self.grid_for(self.found.n_samples)
-        self.pilot_grid = self.grid_for(len(self.tuned.problem))
-        if self.found.pilot_is_everything:
-            self.pilot_grid = self.pooled_grid
-        # The size of the chunk that the typical row is in.
+    @cached_property
+    def pooled_grid(self) -> Grid:
+        return self.grid_for(self.found.n_samples)
+
+    @cached_property
+    def pilot_grid(self) -> Grid:
+        everything = self.found.pilot_is_everything
+        return self.pooled_grid if everything else self.grid_for(len(self.tuned.problem))
+
+    @cached_property
+    def chunk_grid(self) -> Grid:
+        """For the size of the chunk that the typical row is in."""
         sizes = np.array(self.found.rows.block_sizes, dtype=float)
         usable = self.found.n_samples / sizes.sum()
-        self.chunk_grid = self.grid_for(max(int(usable * (sizes @ sizes) / sizes.sum()), 1))
+        return self.grid_for(max(int(usable * (sizes @ sizes) / sizes.sum()), 1))
 
     def grid_for(self, n_rows: int) -> Grid:
         problem, bandwidth = self.tuned.problem, self.tuned.bandwidth
@@ -76,38 +87,46 @@ class Reader:
         hessian_chunk: int | None,
         closing: bool,
     ) -> Evaluation:
-        pilot, per_chunk = self.tuned.problem, self.settings.per_chunk
-        partial = self.preparation.columns is not None
-        screened = len(pilot.whitening.mean) < len(self.found.mean)
-        first_full_read = self.reads == 0 and not self.found.pilot_is_everything
-        shared: dict[str, Any] = {
-            "prepare": self.preparation,
-            "project": projection(pilot.whitening, basis),
-            "wanted": wanted._replace(feature_moments=partial and first_full_read),
-            "hessian_chunk": hessian_chunk,
-            "feature_mean": self.found.mean if screened else None,
-        }
-        job: Round
-        if per_chunk:
-            link_grid = self.pooled_grid if closing else None
-            job = PerChunkRound(
-                **shared, grid=self.chunk_grid, method=pilot.method, link_grid=link_grid
-            )
-        elif previous is None or self.found.pilot_is_everything:
-            smoother = pilot.method.of(self.pilot_grid, pilot.placed(basis, self.pilot_grid))
-            job = PooledRound(**shared, grid=self.pooled_grid, smoother=smoother)
-        else:
-            smoother = pilot.method(
-                self.pooled_grid, previous.terms.binned, self.preparation.emphasis
-            )
-            job = PooledRound(**shared, grid=self.pooled_grid, smoother=smoother)
-        terms = self.read(job)
+        terms = self.read(self._job(basis, previous, wanted, hessian_chunk, closing))
         self.feature_moments = terms.feature_moments or self.feature_moments
-        lagged = not (per_chunk or self.found.pilot_is_everything)
-        found = replace(pilot, spread=None).evaluation(terms, basis, self.pooled_grid)
+        lagged = not (self.settings.per_chunk or self.found.pilot_is_everything)
+        if lagged and previous is not None and terms.binned is None:
+            terms.binned, terms.ranges = previous.terms.binned, previous.terms.ranges
+        found = replace(self.tuned.problem, spread=None).evaluation(terms, basis, self.pooled_grid)
         found = replace(found, lagged=lagged, provisional=lagged and previous is None)
         if self.calibration is None:
             return found
         # Both of the Hessian's errors fall with the square of the bandwidth.
         narrowing = np.mean(self.pooled_grid.bandwidth / self.pilot_grid.bandwidth)
         return self.calibration.shrunk(1 if previous is None else narrowing**2)(found)
+
+    def _job(
+        self,
+        basis: np.ndarray,
+        previous: Evaluation | None,
+        wanted: Wanted,
+        hessian_chunk: int | None,
+        closing: bool,
+    ) -> Round:
+        pilot, found = self.tuned.problem, self.found
+        screened = len(pilot.whitening.mean) < len(found.mean)
+        lacks_moments = found.covariance is None and not (self.reads or found.pilot_is_everything)
+        shared: dict[str, Any] = {
+            "prepare": self.preparation,
+            "project": projection(pilot.whitening, basis),
+            "wanted": wanted._replace(feature_moments=lacks_moments),
+            "hessian_chunk": hessian_chunk,
+            "feature_mean": found.mean if screened else None,
+        }
+        if self.settings.per_chunk:
+            link_grid = self.pooled_grid if closing else None
+            return PerChunkRound(
+                **shared, grid=self.chunk_grid, method=pilot.method, link_grid=link_grid
+            )
+        if previous is None or found.pilot_is_everything:
+            smoother = pilot.method.of(self.pilot_grid, pilot.placed(basis, self.pilot_grid))
+            return PooledRound(**shared, grid=self.pooled_grid, smoother=smoother)
+        smoother = pilot.method(self.pooled_grid, previous.terms.binned, self.preparation.emphasis)
+        moved = np.linalg.norm(basis - previous.model.basis) / self.pooled_grid.bandwidth.min()
+        settled = previous.provisional and moved < SMALL_MOVE
+        return PooledRound(**shared, grid=self.pooled_grid, smoother=smoother, rebin=not settled)

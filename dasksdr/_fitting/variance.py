@@ -23,6 +23,8 @@ MAX_FEATURES, MAX_RAMPS, SCORING_STEPS = 6, 20, 4
 ENTRY = 14.0
 # It must also be worth its time, by raising the efficiency this much.
 MIN_EFFICIENCY_GAIN = 0.007
+# A ramp in the fitted mean costs a table look-up for every row, so it must gain this much more.
+MEAN_PRICE = 3.0
 # Squared residuals count up to this many variances, so that outliers cannot bend the model.
 OUTLIER = 9.0
 # No row gets more than this many times the weight of a row with the typical variance.
@@ -50,7 +52,7 @@ def fit_ramps(
         covariates = np.vstack([covariates, sample.y - fit.residual])
     ordered = np.sort(covariates[:, :KNOT_ROWS])
     knots = ordered[:, (KNOT_QUANTILES * (ordered.shape[1] - 1)).round().astype(int)]
-    chosen, slopes, intercept = _select_ramps(covariates, knots, squares)
+    chosen, slopes, intercept = _select_ramps(covariates, knots, squares, len(directions))
     if not len(chosen):
         return None
 
@@ -108,7 +110,7 @@ def _suspects(problem: Problem, squares: np.ndarray) -> np.ndarray:
 
 
 def _select_ramps(
-    covariates: np.ndarray, knots: np.ndarray, squares: np.ndarray
+    covariates: np.ndarray, knots: np.ndarray, squares: np.ndarray, n_linear: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Fisher scoring of a gamma regression, choosing its ramps afresh at every step.
 
@@ -125,14 +127,15 @@ def _select_ramps(
     runs = (lower[:, None] <= np.arange(PIECES)) & (np.arange(PIECES) < upper[:, None])
     ramps = np.kron(np.eye(m), runs)
     crossed = ramps @ (segments @ segments.T)
-    entry = max(ENTRY, MIN_EFFICIENCY_GAIN * n / 2)
+    prices = np.repeat(np.where(np.arange(m) < n_linear, 1, MEAN_PRICE), len(runs))
+    entry = max(ENTRY, MIN_EFFICIENCY_GAIN * n / 2) * prices
     level, log_variance = 0.0, np.zeros(n)
     for _ in range(SCORING_STEPS):
         excess = np.minimum(squares * np.exp(-log_variance), OUTLIER) - 1
         working = log_variance + excess
         level = working.mean()
         chosen, slopes = _forward_selection(
-            ramps, crossed, segments @ working, entry * excess.var()
+            ramps, crossed, segments @ working, entry * (excess.var() + 1e-12)
         )
         coefficients = slopes @ ramps[chosen]
         log_variance = level + coefficients @ segments
@@ -146,18 +149,20 @@ def _select_ramps(
 
 
 def _forward_selection(
-    ramps: np.ndarray, crossed: np.ndarray, products: np.ndarray, entry: float
+    ramps: np.ndarray, crossed: np.ndarray, products: np.ndarray, entry: np.ndarray
 ) -> tuple[list[int], np.ndarray]:
-    """Add the ramp that lowers the residual sum of squares most, while that exceeds `entry`."""
+    """Add ramps for as long as one lowers the residual sum of squares by more than its `entry`."""
     norms = np.einsum("rs,rs->r", crossed, ramps)
     left, unexplained = norms.copy(), ramps @ products
     chosen: list[int] = []
     factors = np.empty((0, len(ramps)))
     while len(chosen) < MAX_RAMPS:
-        gains = np.where(left > 1e-6 * norms + 1e-9, unexplained**2 / np.maximum(left, 1e-300), 0)
+        gains = (
+            np.where(left > 1e-6 * norms + 1e-9, unexplained**2 / np.maximum(left, 1e-9), 0) / entry
+        )
         # Rounded, so that ramps which differ only over tied values are not told apart by rounding.
         best = int(np.argmax(gains >= gains.max() * (1 - 1e-9)))
-        if gains[best] <= entry:
+        if gains[best] <= 1:
             break
         factor = (crossed @ ramps[best] - factors[:, best] @ factors) / np.sqrt(left[best])
         unexplained = unexplained - factor * unexplained[best] / np.sqrt(left[best])
