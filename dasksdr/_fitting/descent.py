@@ -16,10 +16,10 @@ SECANTS_KEPT = 6
 DISAGREEMENT = 1.0
 # A loss from the previous round's smoother is only good for catching gross failures.
 LAGGED_LOSS_SLACK = 0.02
-# Reads that have not ended by this round are crawling along a valley that the data hardly
-# determine, and get this many times the tolerance. By default, they then end when a step gains
-# under a sixth of what fitting noise alone would.
-CRAWL_ROUNDS, CRAWL_ALLOWANCE = 5, 2.0
+# Reads that go on past the first number are crawling along a valley that the data hardly determine.
+# The tolerance then grows by itself with each, up to the second number of times. By default that is
+# one standard error: a step that gains no more than fitting noise alone would.
+PROMPT_ROUNDS, MAX_ALLOWANCE = 3, 5
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def descend(
         left = (size if stopping.in_standard_errors else distance) * (
             rate / (1 - rate) if rate < 0.5 else 1
         )
-        if current.lagged and len(rounds) >= CRAWL_ROUNDS:
-            left /= CRAWL_ALLOWANCE
+        if current.lagged:
+            left /= np.clip(1 + len(rounds) - PROMPT_ROUNDS, 1, MAX_ALLOWANCE)
         converged = left <= stopping.tol
         if converged or len(rounds) >= stopping.max_rounds:
             return Descent(proposal, current, bool(converged), rounds)
