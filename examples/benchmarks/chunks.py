@@ -6,11 +6,10 @@ workers of one thread. Peaks are of resident memory, as Linux reports them.
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import zarr
-from dask.distributed import Client
+from stores import cluster, peak_megabytes
 
 import dasksdr
 from dasksdr._data import grid
@@ -23,27 +22,11 @@ CASES = [  # chunks, and rows in each
 ]
 
 
-def peak_megabytes() -> int:
-    status = Path("/proc/self/status").read_text()
-    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
-
-
-def write(folder: str, n_chunks: int, chunk_rows: int) -> None:
-    n = n_chunks * chunk_rows
-    X, y, _ = dasksdr.datasets.make_model19(n, n_features=16, chunks=100_000)
-    for name, values in {"X": X, "y": y}.items():
-        layout = {"shape": values.shape, "chunks": (chunk_rows, *values.shape[1:])}
-        array = zarr.create_array(f"{folder}/{name}", dtype=float, compressors=None, **layout)
-        values.store(array, lock=False)
-
-
 def measure(folder: str) -> dict[str, float]:
     # Left unmerged, a tiny chunk costs the client what one of a store of 100 GB would.
     grid.MIN_BYTES = 0
     X, y = zarr.open_array(f"{folder}/X"), zarr.open_array(f"{folder}/y")
-    with Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as client:
+    with cluster() as client:
         sdr = dasksdr.SemiparametricSDR(1, verbose=False)
         start, cpu_start = time.perf_counter(), time.process_time()
         sdr.fit(X, y)
