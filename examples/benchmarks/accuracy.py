@@ -87,6 +87,31 @@ def real_tables() -> None:
     print_table(title, ["Table", "Rows", "d = 1", "d = 2", "d = 3"], rows())
 
 
+def score_gaps(seed: int, name: str) -> list[float]:
+    """Our score less R MAVE's at d = 1, 2, 3, on another random split."""
+    X, y = real_data.TABLES[name]()
+    order = np.random.default_rng(seed + 1).permutation(len(y))
+    X_train, _, y_train, _ = split = real_data.split(X.iloc[order], y.iloc[order])
+    return [
+        real_data.score(
+            SemiparametricSDR(d, verbose=False).fit(X_train, y_train).components_, *split
+        )
+        - real_data.score(r_mave.fit(X_train, y_train, d)[0], *split)
+        for d in (1, 2, 3)
+    ]
+
+
+def other_splits() -> None:
+    """On small tables, one split's score is noisier than the differences between methods."""
+    if not r_mave.available():
+        print(f"\nNo comparison over other splits: R MAVE is {NO_PEER}.")
+        return
+    names = ["concrete", "ames", "colleges", "doctor_visits"]
+    rows = ([name, *map(mean_and_error, repeat(score_gaps, 8, name).T)] for name in names)
+    header = ["Table", "d = 1", "d = 2", "d = 3"]
+    print_table("Our score less R MAVE's, over 8 other splits", header, rows)
+
+
 def changes(seed: int, n: int, solver: str) -> list[float]:
     """How far the estimate moves when the same data are presented in other ways."""
     X, y, truth = simulate("example2", n, seed)
@@ -123,4 +148,4 @@ def invariance() -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, examples, other_models, real_tables, invariance)
+    run(__doc__, examples, other_models, real_tables, other_splits, invariance)

@@ -22,6 +22,15 @@ CASES = [  # chunks, and rows in each
 ]
 
 
+def write(folder: str, n_chunks: int, chunk_rows: int) -> None:
+    n = n_chunks * chunk_rows
+    X, y, _ = dasksdr.datasets.make_model19(n, n_features=16, chunks=100_000)
+    for name, values in {"X": X, "y": y}.items():
+        layout = {"shape": values.shape, "chunks": (chunk_rows, *values.shape[1:])}
+        array = zarr.create_array(f"{folder}/{name}", dtype=float, compressors=None, **layout)
+        values.store(array, lock=False)
+
+
 def measure(folder: str) -> dict[str, float]:
     # Left unmerged, a tiny chunk costs the client what one of a store of 100 GB would.
     grid.MIN_BYTES = 0
