@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from ._data.store import open_zarr, to_zarr
     from ._estimators.base import load
     from ._estimators.lasso_sir import LassoSIR
-    from ._estimators.mave import MAVE, OPG
+    from ._estimators.mave import MAVE
     from ._estimators.moment_methods import PHD, SAVE, SIR
-    from ._estimators.semiparametric import SemiparametricSDR, SparseSemiparametricSDR
+    from ._estimators.opg import OPG
+    from ._estimators.semiparametric import SemiparametricSDR
+    from ._estimators.sparse import SparseSemiparametricSDR
     from ._estimators.warnings import NoSignalWarning, RedundantFeatureWarning
 
 __all__ = [

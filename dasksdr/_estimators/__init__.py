@@ -2,9 +2,9 @@
 
 ESTIMATOR_MODULES = {
     "SemiparametricSDR": "semiparametric",
-    "SparseSemiparametricSDR": "semiparametric",
+    "SparseSemiparametricSDR": "sparse",
     "MAVE": "mave",
-    "OPG": "mave",
+    "OPG": "opg",
     "SIR": "moment_methods",
     "SAVE": "moment_methods",
     "PHD": "moment_methods",

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -27,7 +28,9 @@ from .._fitting.faults import name_columns
 from .._fitting.survey import Survey, survey
 from .._fitting.whitening import Whitening, feature_scale, whiten
 from . import ESTIMATOR_MODULES
+from .docstrings import with_common_parts
 from .html import model_html
+from .progress import progress
 from .saving import from_dataset, to_dataset
 from .warnings import NoSignalWarning, RedundantFeatureWarning, warn
 
@@ -35,7 +38,7 @@ _FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
 
 
 class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A subclass's `fit` calls `_survey`, `_whiten` if it is dense, and `_set_components`."""
+    """A subclass's `_fit_survey` calls `_whiten` if it is dense, and `_set_components`."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
@@ -44,7 +47,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         "verbose": ["verbose", StrOptions({"auto"})],
         "random_state": ["random_state"],
     }
-    # The most features for a fit that asks for the covariance: a p × p array leaves every chunk.
+    # A dense method needs the covariance, so a p × p array leaves every chunk and p is limited.
+    _dense: ClassVar[bool] = True
     _max_dense_features: ClassVar[int] = 2_000
 
     n_components: int | str
@@ -52,6 +56,24 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     verbose: bool | str
     sample_dims: SampleDims
     random_state: int | np.random.RandomState | None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__doc__ = with_common_parts(cls.__doc__ or "")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Estimate the subspace.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The features.
+        y : array, Series, DataFrame or DataArray, in memory or lazy
+            One response or several.
+        sample_weight : like y, optional
+            Sampling weights, of which only the ratios matter.
+        """
+        return self._fit(X, y, sample_weight, None)
 
     def transform(self, X: Any) -> Any:
         """Compute the indices ``(X - mean_) @ components_.T``.
@@ -131,29 +153,38 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """`n_components`, or None if the data are to decide."""
         return None if isinstance(self.n_components, str) else int(self.n_components)
 
-    def _survey(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        groups: Any = None,
-        *,
-        keep_chunks: bool = False,
-        covariance: bool = True,
-    ) -> Survey:
-        """Check the parameters and the data, in one read. Dense methods ask for the covariance."""
+    @property
+    def _keeps_chunks(self) -> bool:
+        """Whether the user's chunks are part of the method, and so must not be merged or split."""
+        return False
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         self._validate_params()
+        with progress(type(self).__name__, self.verbose) as announce:
+            self._fit_survey(self._survey(X, y, sample_weight, groups), announce)
+        return self
+
+    def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
+        raise NotImplementedError
+
+    def _survey(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Survey:
+        """Check the data, in one read, and set the attributes that describe them."""
         # A fit that fails must not leave a mixture of two models behind.
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
 
         rows = as_rows(
-            X, y, sample_weight, groups, sample_dims=self.sample_dims, keep_chunks=keep_chunks
+            X,
+            y,
+            sample_weight,
+            groups,
+            sample_dims=self.sample_dims,
+            keep_chunks=self._keeps_chunks,
         )
-        self._check_width(rows.n_features, dense=covariance)
-        found = survey(rows, missing=self.missing, covariance=covariance, seed=self._seed)
-        self._check_length(found, dense=covariance)
+        self._check_width(rows.n_features)
+        found = survey(rows, missing=self.missing, covariance=self._dense, seed=self._seed)
+        self._check_length(found)
 
         self.n_features_in_ = rows.n_features
         if rows.feature_names is not None:
@@ -165,23 +196,25 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.sample_dims_ = find_sample_dims(X, self.sample_dims, y) if labelled else ()
         self.n_samples_ = found.n_samples
         self.n_dropped_ = found.n_dropped
+        self.dimension_evidence_: pd.DataFrame | None = None
         self.mean_ = found.mean
         self.scale_ = feature_scale(found.variance)
         return found
 
-    def _check_width(self, p: int, *, dense: bool) -> None:
+    def _check_width(self, p: int) -> None:
         if (self._fixed_dimension or 0) > p:
             raise ValueError(
                 f"n_components={self.n_components} is more than the {p} feature(s) of X. "
                 f"Use at most {p}, or 'auto'."
             )
-        if dense and p > self._max_dense_features:
+        if self._dense and p > self._max_dense_features:
             raise ValueError(
                 f"{type(self).__name__} takes at most {self._max_dense_features:,} features, but "
                 f"X has {p:,}. Use {_FOR_WIDE_DATA}."
             )
 
-    def _check_length(self, found: Survey, *, dense: bool) -> None:
+    def _check_length(self, found: Survey) -> None:
+        dense = self._dense
         # With fewer rows, the features' covariance is singular.
         needed = max(
             (np.count_nonzero(found.variance) if dense else self._fixed_dimension or 1) + 1, 3
@@ -263,6 +296,18 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             sample_dims=sample_dims,
             allow_nan=self.missing == "drop",
         )
+
+
+class SelectsFeatures:
+    """For estimators whose components are zero on most features."""
+
+    components_: np.ndarray
+
+    def get_support(self, indices: bool = False) -> np.ndarray:
+        """A mask of the features kept, or with `indices` their positions."""
+        check_is_fitted(self)
+        mask = np.count_nonzero(self.components_, axis=0) > 0
+        return np.flatnonzero(mask) if indices else mask
 
 
 def load(path: PathLike, *, storage_options: dict[str, Any] | None = None) -> Any:

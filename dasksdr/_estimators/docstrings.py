@@ -1,8 +1,9 @@
-"""The parts of the smoothing estimators' docstrings that they have in common."""
+"""The parts that the estimators' docstrings have in common, each written there as {name}."""
 
 import inspect
 
-_COMMON = """\
+_PARTS = {
+    "smoothing_parameters": """\
 init : "auto", array of shape (n_components, n_features), or estimator, default="auto"
     Where to start. "auto" tries several starts on the pilot sample and keeps the best. An
     estimator gives its ``components_``; one that is not yet fitted is fitted to the pilot.
@@ -11,29 +12,27 @@ bandwidth : float or "auto", default="auto"
     leave-one-out cross-validation. Either is widened if it would need over 40,000 grid nodes.
 max_iter : int, default=50
     The most rounds. On data larger than the pilot sample, each is one read.
-{tol}subspace : {{"mean", "central"}}, default="mean"
-    Whether to find what drives the mean of y, or its whole distribution.
-missing : {{"raise", "drop"}}, default="raise"
+subspace : {"mean", "central"}, default="mean"
+    Whether to find what drives the mean of y, or its whole distribution.""",
+    "tol": """\
+tol : float, default=0.2
+    Stop when the basis has less than this many standard errors left to move.""",
+    "tested_dimension": """\
+n_components : int or "auto", default="auto"
+    The number of directions. "auto" adds directions, up to 10, for as long as a test at the 1%
+    level on the pilot sample finds that the method sees more.""",
+    "common_parameters": """\
+missing : {"raise", "drop"}, default="raise"
     What to do about rows that contain NaN.
 sample_dims : str or sequence of str, optional
     For xarray input, the dimensions that index rows. By default, those of y.
 verbose : bool or "auto", default="auto"
     Whether to show progress. "auto" shows it once a fit has taken five seconds.
 random_state : int, RandomState or None, default=0
-    Seeds the choice of the pilot sample and its subsamples."""
-
-_TOL = """\
-tol : float, default=0.2
-    Stop when the basis has less than this many standard errors left to move.
-"""
-
-_ATTRIBUTES = """\
-components_ : ndarray of shape (n_components_, n_features)
-    Directions in the units of X. Their indices are uncorrelated and have unit variance.
+    Seeds the choice of the pilot sample and its subsamples.""",
+    "smoothing_attributes": """\
 importance_ : ndarray of shape (n_components_,)
     Each index's share of the link's mean squared slope, which orders the components.
-n_components_ : int
-    The number of indices: 0 if "auto" found nothing that predicts y.
 dimension_evidence_ : DataFrame or None
     If the number was chosen, a row for each one tried: its leave-one-out ``r2``, the ``gain`` in
     R² over one fewer after allowing for optimism, and the gain's ``stderr`` and ``p_value``.
@@ -45,7 +44,16 @@ n_iter_, n_reads_ : int
     The final rounds taken, and the reads of the data that the whole fit made.
 history_ : DataFrame
     A row for each round: its ``stage``, ``n_rows`` and ``loss``, whether it was ``accepted``, and
-    the next ``step`` in standard errors and as a ``distance`` between projections.
+    the next ``step`` in standard errors and as a ``distance`` between projections.""",
+    "test_evidence": """\
+dimension_evidence_ : DataFrame or None
+    If the number of directions was chosen, a row for each one tried, with the test that it is no
+    better than one fewer.""",
+    "common_attributes": """\
+components_ : ndarray of shape (n_components_, n_features)
+    Directions in the units of X. Their indices are uncorrelated and have unit variance.
+n_components_ : int
+    The number of indices: 0 if "auto" found nothing that predicts y.
 n_samples_, n_dropped_ : int
     The rows used, and those left out for containing NaN.
 mean_, scale_ : ndarray of shape (n_features,)
@@ -53,10 +61,12 @@ mean_, scale_ : ndarray of shape (n_features,)
 redundant_features_ : ndarray
     The positions of features that are constant or linear in earlier ones.
 feature_names_in_ : ndarray of shape (n_features,)
-    The features' names, if they had any."""
+    The features' names, if they had any.""",
+}
 
 
 def with_common_parts(docstring: str) -> str:
     docstring = inspect.cleandoc(docstring)
-    common = _COMMON.format(tol="" if "\ntol :" in docstring else _TOL)
-    return docstring.replace("{common}", common).replace("{attributes}", _ATTRIBUTES)
+    for name, text in _PARTS.items():
+        docstring = docstring.replace(f"{{{name}}}", text)
+    return docstring

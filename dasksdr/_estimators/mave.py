@@ -1,4 +1,4 @@
-"""MAVE and OPG, the forward-regression methods of Xia et al. (2002)."""
+"""Minimum average variance estimation, of Xia et al. (2002) and Ma, Jiang and Ku."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,9 +10,6 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._blocks.mave import MaveSmoother
 from .._fitting.descent import Stopping
-from .._fitting.opg import opg_rounds
-from .._fitting.plan import Fit
-from .._fitting.reading import Reader
 from .._fitting.settings import Settings
 from .._fitting.survey import Survey
 from .._solvers.admm import admm_step
@@ -41,13 +38,15 @@ class MAVE(SmoothingSDR):
     tol : float or "auto", default="auto"
         Stop when the projection on the whitened features moves by less than this, in Frobenius
         norm. "auto" is a fifth of the estimate's statistical error.
-    {common}
+    {smoothing_parameters}
+    {common_parameters}
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_components_, n_features)
         The subspace, with orthonormal rows.
-    {attributes}
+    {smoothing_attributes}
+    {common_attributes}
 
     Examples
     --------
@@ -101,61 +100,3 @@ class MAVE(SmoothingSDR):
             step=partial(admm_step, rho=self.rho) if self.solver == "admm" else newton_step,
             stopping=Stopping(self.max_iter, AUTO_TOL if auto else self.tol, auto),
         )
-
-
-class OPG(SmoothingSDR):
-    """The outer product of gradients, with a kernel on the current indices.
-
-    The subspace is that of the leading eigenvectors of the mean outer product of local gradients,
-    each from a regression on all the features. It takes at most 100 features.
-
-    Parameters
-    ----------
-    n_components : int or "auto", default="auto"
-        The number of indices. "auto" chooses it on the pilot sample, from 0 to 6.
-    {common}
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape (n_components_, n_features)
-        The subspace, with orthonormal rows.
-    {attributes}
-
-    Examples
-    --------
-    >>> from dasksdr import OPG, datasets, metrics
-    >>> X, y, truth = datasets.make_model21(400)
-    >>> metrics.subspace_distance(OPG(2).fit(X, y).components_, truth) < 0.1
-    True
-    """
-
-    # Every node of the grid holds a p × p matrix.
-    _max_dense_features: ClassVar[int] = 100
-
-    def __init__(
-        self,
-        n_components: int | str = "auto",
-        *,
-        init: Any = "auto",
-        bandwidth: float | str = "auto",
-        max_iter: int = 50,
-        tol: float = 0.2,
-        subspace: str = "mean",
-        missing: str = "raise",
-        sample_dims: Any = None,
-        verbose: bool | str = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.init = init
-        self.bandwidth = bandwidth
-        self.max_iter = max_iter
-        self.tol = tol
-        self.subspace = subspace
-        self.missing = missing
-        self.sample_dims = sample_dims
-        self.verbose = verbose
-        self.random_state = random_state
-
-    def _rounds(self, reader: Reader) -> Fit:
-        return opg_rounds(reader)

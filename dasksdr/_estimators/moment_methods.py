@@ -1,7 +1,8 @@
 """The classical estimators that need only moments: SIR, SAVE and PHD."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils._param_validation import Interval
@@ -11,7 +12,6 @@ from .._fitting.moment_kernels import MomentMethod, fit_spectrum
 from .._fitting.moment_tests import choose_dimension
 from .._fitting.survey import Survey
 from .base import BaseSDR
-from .progress import progress
 
 
 class BaseMomentSDR(BaseSDR):
@@ -25,28 +25,8 @@ class BaseMomentSDR(BaseSDR):
     def _method(self) -> MomentMethod:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Find the directions, in at most two reads of the data.
-
-        Parameters
-        ----------
-        X : array, DataFrame, DataArray or Dataset, in memory or lazy
-            The features.
-        y : array, Series, DataFrame or DataArray
-            One response, or several as columns.
-        sample_weight : array, optional
-            A weight of zero or more for each row. Only their ratios matter.
-
-        Returns
-        -------
-        self
-        """
-        with progress(type(self).__name__, self.verbose) as announce:
-            found = self._survey(X, y, sample_weight)
-            announce("finding the directions")
-            return self._fit(found)
-
-    def _fit(self, found: Survey) -> Self:
+    def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
+        announce("finding the directions")
         method = self._method()
         spectrum = fit_spectrum(found, self._whiten(found), method)
         d = self._fixed_dimension
@@ -61,7 +41,6 @@ class BaseMomentSDR(BaseSDR):
             )
         self.eigenvalues_ = spectrum.eigenvalues
         self._set_components(spectrum.directions[:, :d].T)
-        return self
 
 
 class SIR(BaseMomentSDR):
@@ -73,38 +52,18 @@ class SIR(BaseMomentSDR):
 
     Parameters
     ----------
-    n_components : int or "auto", default="auto"
-        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
-        1% level on the pilot sample finds that the method sees more.
+    {tested_dimension}
     n_slices : int, default=10
         The most slices for each response. They hold about equal weight, and equal values of y
         always share one.
-    missing : {"raise", "drop"}, default="raise"
-        What to do with rows that hold NaN.
-    sample_dims : str or sequence of str, optional
-        For xarray input, the dimensions that index rows. By default, those of y.
-    verbose : bool or "auto", default="auto"
-        Whether to show progress. "auto" shows it once a fit has taken five seconds.
-    random_state : int, RandomState or None, default=0
-        Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
+    {common_parameters}
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, n_features_in_)
-        The directions in the units of X. Their indices are uncorrelated and have unit variance.
-    n_components_ : int
-        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
     eigenvalues_ : ndarray
         For every direction, kept or not, the share of its variance that lies between slices.
-    dimension_evidence_ : DataFrame
-        Only with "auto". For each number of directions tried, the test that it is no better than
-        one fewer.
-    mean_, scale_ : ndarray of shape (n_features_in_,)
-        The means and standard deviations of the features.
-    redundant_features_ : ndarray
-        The positions of features that are constant or linear in earlier ones.
-    n_samples_, n_dropped_ : int
-        The rows used, and those left out for holding NaN.
+    {test_evidence}
+    {common_attributes}
 
     Examples
     --------
@@ -145,38 +104,18 @@ class SAVE(BaseMomentSDR):
 
     Parameters
     ----------
-    n_components : int or "auto", default="auto"
-        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
-        1% level on the pilot sample finds that the method sees more.
+    {tested_dimension}
     n_slices : int, default=5
         The most slices for each response. They hold about equal weight, and equal values of y
         always share one.
-    missing : {"raise", "drop"}, default="raise"
-        What to do with rows that hold NaN.
-    sample_dims : str or sequence of str, optional
-        For xarray input, the dimensions that index rows. By default, those of y.
-    verbose : bool or "auto", default="auto"
-        Whether to show progress. "auto" shows it once a fit has taken five seconds.
-    random_state : int, RandomState or None, default=0
-        Seeds the choice of the pilot sample, on which the slices and the dimension are chosen.
+    {common_parameters}
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, n_features_in_)
-        The directions in the units of X. Their indices are uncorrelated and have unit variance.
-    n_components_ : int
-        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
     eigenvalues_ : ndarray
         For every direction, kept or not, those of the mean of (I − slice covariance)².
-    dimension_evidence_ : DataFrame
-        Only with "auto". For each number of directions tried, the test that it is no better than
-        one fewer.
-    mean_, scale_ : ndarray of shape (n_features_in_,)
-        The means and standard deviations of the features.
-    redundant_features_ : ndarray
-        The positions of features that are constant or linear in earlier ones.
-    n_samples_, n_dropped_ : int
-        The rows used, and those left out for holding NaN.
+    {test_evidence}
+    {common_attributes}
 
     Examples
     --------
@@ -218,35 +157,15 @@ class PHD(BaseMomentSDR):
 
     Parameters
     ----------
-    n_components : int or "auto", default="auto"
-        The number of directions. "auto" adds directions, up to 10, for as long as a test at the
-        1% level on the pilot sample finds that the method sees more.
-    missing : {"raise", "drop"}, default="raise"
-        What to do with rows that hold NaN.
-    sample_dims : str or sequence of str, optional
-        For xarray input, the dimensions that index rows. By default, those of y.
-    verbose : bool or "auto", default="auto"
-        Whether to show progress. "auto" shows it once a fit has taken five seconds.
-    random_state : int, RandomState or None, default=0
-        Seeds the choice of the pilot sample, on which the dimension is chosen.
+    {tested_dimension}
+    {common_parameters}
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, n_features_in_)
-        The directions in the units of X. Their indices are uncorrelated and have unit variance.
-    n_components_ : int
-        The number of directions; 0, with a `NoSignalWarning`, if "auto" finds none.
     eigenvalues_ : ndarray
         For every direction, kept or not, the absolute curvature in standard deviations of y.
-    dimension_evidence_ : DataFrame
-        Only with "auto". For each number of directions tried, the test that it is no better than
-        one fewer.
-    mean_, scale_ : ndarray of shape (n_features_in_,)
-        The means and standard deviations of the features.
-    redundant_features_ : ndarray
-        The positions of features that are constant or linear in earlier ones.
-    n_samples_, n_dropped_ : int
-        The rows used, and those left out for holding NaN.
+    {test_evidence}
+    {common_attributes}
 
     Examples
     --------

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,8 +28,6 @@ from .._fitting.settings import Settings
 from .._fitting.survey import Survey
 from .._solvers.lasso import identity_on, pivot_anchors
 from .base import BaseSDR
-from .docstrings import with_common_parts
-from .progress import progress
 from .warnings import warn
 
 
@@ -46,31 +44,12 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
     }
     # Every round sends (p·d)² numbers from each chunk, and costs as much for each row.
     _max_dense_features: ClassVar[int] = 500
-    _dense: ClassVar[bool] = True
 
     init: Any
     bandwidth: float | str
     subspace: str
     max_iter: int
     tol: Any
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls.__doc__ = with_common_parts(cls.__doc__ or "")
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Estimate the subspace and the link.
-
-        Parameters
-        ----------
-        X : array, DataFrame, DataArray or Dataset, in memory or lazy
-            The features.
-        y : array, Series, DataFrame or DataArray, in memory or lazy
-            One response or several.
-        sample_weight : like y, optional
-            Sampling weights, of which only the ratios matter.
-        """
-        return self._fit(X, y, sample_weight, None)
 
     def predict(self, X: Any) -> Any:
         """Estimate E[y | x] by the fitted link, which is constant beyond the training range.
@@ -102,13 +81,9 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
             )
         return r_squared(rows, self.predictor_, self.missing)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
-        with progress(type(self).__name__, self.verbose) as announce, single_threaded_blas():
-            found = self._survey(
-                X, y, sample_weight, groups, keep_chunks=self._keeps_chunks, covariance=self._dense
-            )
-            fit = self._estimate(found, self._settings(found, announce))
-            self._keep(found, fit)
+    def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
+        with single_threaded_blas():
+            self._keep(found, self._estimate(found, self._settings(found, announce)))
         if not self.converged_:
             warn(
                 f"{type(self).__name__} was still moving by {self.history_['step'].iloc[-1]:.2g} "
@@ -116,11 +91,6 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
                 "n_components; history_ shows the steps.",
                 ConvergenceWarning,
             )
-        return self
-
-    @property
-    def _keeps_chunks(self) -> bool:
-        return False
 
     def _settings(self, found: Survey, announce: Callable[[str], None]) -> Settings:
         init = self._initial_directions(found)

@@ -62,13 +62,11 @@ class Reader:
         return self.found.rows.reduce(job, add_terms, name="round")
 
     def __call__(self, basis: np.ndarray, previous: Evaluation | None) -> Evaluation:
-        settings = self.settings
         # The first step from the pilot is hardly ever the last, so it needs no sandwich,
         # except that the Lasso selects by the scores of clusters.
         early = previous is None and self.found.pilot.groups is None
-        sandwich = settings.sandwich and not early and not self.needs_closing
-        hessian_chunk = self.found.first_chunk if settings.first_chunk_hessian else None
-        return self._evaluate(basis, previous, Wanted(sandwich=sandwich), hessian_chunk, False)
+        sandwich = self.settings.sandwich and not early and not self.needs_closing
+        return self._evaluate(self._job(basis, previous, sandwich, closing=False), basis, previous)
 
     @property
     def needs_closing(self) -> bool:
@@ -77,17 +75,11 @@ class Reader:
 
     def closing(self, basis: np.ndarray, previous: Evaluation) -> Evaluation:
         """A round that gathers all that prediction and inference need."""
-        return self._evaluate(basis, previous, Wanted(sandwich=self.settings.sandwich), None, True)
+        job = self._job(basis, previous, self.settings.sandwich, closing=True)
+        return self._evaluate(job, basis, previous)
 
-    def _evaluate(
-        self,
-        basis: np.ndarray,
-        previous: Evaluation | None,
-        wanted: Wanted,
-        hessian_chunk: int | None,
-        closing: bool,
-    ) -> Evaluation:
-        terms = self.read(self._job(basis, previous, wanted, hessian_chunk, closing))
+    def _evaluate(self, job: Round, basis: np.ndarray, previous: Evaluation | None) -> Evaluation:
+        terms = self.read(job)
         self.feature_moments = terms.feature_moments or self.feature_moments
         lagged = not (self.settings.per_chunk or self.found.pilot_is_everything)
         if lagged and previous is not None and terms.binned is None:
@@ -101,21 +93,17 @@ class Reader:
         return self.calibration.shrunk(1 if previous is None else narrowing**2)(found)
 
     def _job(
-        self,
-        basis: np.ndarray,
-        previous: Evaluation | None,
-        wanted: Wanted,
-        hessian_chunk: int | None,
-        closing: bool,
+        self, basis: np.ndarray, previous: Evaluation | None, sandwich: bool, closing: bool
     ) -> Round:
         pilot, found = self.tuned.problem, self.found
         screened = len(pilot.whitening.mean) < len(found.mean)
         lacks_moments = found.covariance is None and not (self.reads or found.pilot_is_everything)
+        one_hessian = self.settings.first_chunk_hessian and not closing
         shared: dict[str, Any] = {
             "prepare": self.preparation,
             "project": projection(pilot.whitening, basis),
-            "wanted": wanted._replace(feature_moments=lacks_moments),
-            "hessian_chunk": hessian_chunk,
+            "wanted": Wanted(sandwich=sandwich, feature_moments=lacks_moments),
+            "hessian_chunk": found.first_chunk if one_hessian else None,
             "feature_mean": found.mean if screened else None,
         }
         if self.settings.per_chunk:

@@ -1,0 +1,19 @@
+project = "dasksdr"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "dasksdr"
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator,TransformerMixin"}
+napoleon_use_ivar = True
+
+
+def _is_routing_method(app, what, name, obj, skip, options):
+    """scikit-learn adds these to every estimator, with links into its own manual."""
+    return True if name.endswith("_request") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _is_routing_method)
