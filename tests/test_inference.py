@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 from dasksdr import NoSignalWarning, SemiparametricSDR, SparseSemiparametricSDR, datasets
 
@@ -137,3 +138,31 @@ def test_there_is_nothing_to_test_without_signal_or_with_one_cluster():
         model.summary()
     with pytest.raises(ValueError, match="too few for cluster-robust"):
         SemiparametricSDR(1).fit(X, X[:, 0] ** 2, groups=np.zeros(500))
+
+
+def test_features_that_vary_only_between_clusters_do_not_let_the_link_learn_them():
+    p_values = []
+    for seed in range(6):
+        rng, groups = np.random.default_rng(seed), np.repeat(np.arange(60), 50)
+        X = rng.normal(size=(60, 3))[groups]
+        y = X[:, 0] + 0.5 * rng.normal(size=60)[groups] + rng.normal(size=3_000)
+        model = SemiparametricSDR().fit(X, y, groups=groups)
+        assert model.n_components_ == 1
+        assert model.bandwidth_ > 0.1
+        p_values.extend(model.feature_tests()["p_value"][1:])
+    assert min(p_values) > 1e-3
+
+
+def test_blocks_of_a_time_series_as_groups_keep_the_dimension_down():
+    for seed in range(4):
+        noise = np.random.default_rng(seed).normal(size=(5_000, 9))
+        series = lfilter([0.31], [1, -0.95], noise, axis=0)
+        X, y = series[:, 1:], series[:, 1] + series[:, 2] + series[:, 0]
+        assert SemiparametricSDR().fit(X, y, groups=np.arange(5_000) // 100).n_components_ == 1
+
+
+def test_the_test_of_a_sparse_anchor_uses_its_real_uncertainty():
+    X, y, _ = datasets.make_example2(5_000)
+    dense, sparse = (cls(2).fit(X, y) for cls in (SemiparametricSDR, SparseSemiparametricSDR))
+    ratios = (sparse.feature_tests() / dense.feature_tests())["statistic"][:4]
+    assert ratios.between(0.5, 2).all()

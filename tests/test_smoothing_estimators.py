@@ -155,6 +155,13 @@ def test_the_dimension_is_chosen_by_default(cls):
         assert model.dimension_evidence_.index.tolist() == list(range(len(truth) + 2))
 
 
+def test_a_rare_class_is_not_taken_for_no_signal():
+    for seed in range(5):
+        X, noise = normal(5_000, 8, seed)
+        y = 0.4 * (X[:, 0] + X[:, 1]) + noise > 2.8  # about 35 events
+        assert SemiparametricSDR().fit(X, y).n_components_ == 1
+
+
 @each_estimator
 def test_no_signal_is_reported(cls):
     X, y = normal(2_000, 6)

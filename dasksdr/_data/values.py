@@ -38,9 +38,10 @@ def _not_numeric(role: str, kinds: dict[Any, Any]) -> ValueError:
     )
     if any("complex" in str(kind) for kind in kinds.values()):
         return ValueError(f"Complex data not supported: {role} has {found}.")
+    example = " A two-class y can be given as y == 'yes'." if role == "y" else ""
     return ValueError(
         f"{role} must hold numbers, but it has {found}. Drop text and dates or encode them, "
-        "for example with pandas.get_dummies or as days since a fixed date."
+        f"for example with pandas.get_dummies or as days since a fixed date.{example}"
     )
 
 

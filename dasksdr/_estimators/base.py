@@ -266,7 +266,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if self.n_components_ == 0:
             warn(
                 f"{type(self).__name__} found no direction of X that predicts y, so n_components_ "
-                "is 0. See dimension_evidence_, or set n_components to get directions regardless.",
+                "is 0. See dimension_evidence_, or set n_components to get directions regardless. "
+                "If y has gross outliers, transform it first.",
                 NoSignalWarning,
             )
         return signs

@@ -1,10 +1,12 @@
 """Bandwidths by leave-one-out cross-validation, in robust standard deviations of each index."""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from .._blocks.grid import Extent
+from .._blocks.grid import Extent, Grid
 from .._blocks.local_linear import LocalFit
 from .._blocks.sample import Sample
 from .._blocks.smoother import information
@@ -17,7 +19,17 @@ SEARCH_FACTOR = 1.5
 # The kernel is at most this many times longer than wide. More would blur interactions away.
 MAX_ELONGATION = 3.5
 # The score also rests on the link's gradient, which wants more smoothing than the link does.
-GRADIENT_ALLOWANCE = 1.15
+GRADIENT_ALLOWANCE = 1.1
+# In noise variances for each coefficient, as the bandwidth falls by a factor of e.
+OPTIMISM = 1.0
+# Leaving out clusters is noisier than leaving out rows, so it decides only if it differs this much.
+CLUSTERED_RATIO = 2.0
+
+
+class Choice(NamedTuple):
+    basis: np.ndarray
+    bandwidth: np.ndarray
+    clustered: bool  # whether the number of clusters, not of rows, limits the bandwidth
 
 
 def rule_of_thumb(n_rows: int, d: int) -> np.ndarray:
@@ -35,7 +47,7 @@ def gmean(values: np.ndarray) -> float:
 
 def cross_validate(
     problem: Problem, basis: np.ndarray, guess: np.ndarray, fit: LocalFit, reshape: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Choice:
     """Bandwidths that do well on rows left out one at a time, and the basis turned to suit them.
 
     `fit` is the unguarded link at `guess`.
@@ -58,20 +70,44 @@ def cross_validate(
         if (at_shaped := loss(problem.fit_at(turned, shaped))) < at_guess:
             basis, guess, at_guess = turned, shaped, at_shaped
 
+    bandwidth = _walk_downhill(
+        problem, basis, guess, lambda grid: loss(problem.fit(basis, grid)), at_guess
+    )
+    if problem.sample.groups is None:
+        return Choice(basis, bandwidth, clustered=False)
+    # A narrow kernel can learn the clusters' own errors, which leaving out single rows rewards.
+    wide = rule_of_thumb(len(np.unique(problem.sample.groups)), len(basis)) * guess / gmean(guess)
+    across = _walk_downhill(
+        problem, basis, wide, lambda grid: loss(problem.fit_across_clusters(basis, grid))
+    )
+    clustered = bool(across[0] > CLUSTERED_RATIO * bandwidth[0])
+    return Choice(basis, across if clustered else bandwidth, clustered)
+
+
+def _walk_downhill(
+    problem: Problem,
+    basis: np.ndarray,
+    guess: np.ndarray,
+    loss: Callable[[Grid], float],
+    at_guess: float | None = None,
+) -> np.ndarray:
+    """The multiple of `guess` with the least loss."""
     extent = Extent.of(problem.indices(basis))
     max_nodes = problem.max_nodes(len(basis), len(problem))
     guess = extent.grid(guess, max_nodes).bandwidth
+    # The basis was fitted to these rows, and gains more from their noise under a narrow kernel.
+    optimism = min(OPTIMISM * len(basis) * (basis.shape[1] - len(basis)) / len(problem), 0.2)
 
     @functools.cache
     def attempt(power: int) -> tuple[float, float]:
         """The log of the nearest multiple of the guess that the grid allows, and its loss."""
-        if power == 0:
+        if power == 0 and at_guess is not None:
             return 0.0, at_guess
         grid = extent.grid(guess * SEARCH_FACTOR**power, max_nodes)
         multiple = np.log(grid.bandwidth[0] / guess[0])
         if power < 0 and multiple > attempt(power + 1)[0] - 0.05:
             return attempt(power + 1)
-        return multiple, loss(problem.fit(basis, grid))
+        return multiple, loss(grid) * np.exp(-optimism * multiple)
 
     best = 0
     while attempt(best - 1)[1] < attempt(best)[1]:
@@ -82,7 +118,7 @@ def cross_validate(
     logs, losses = np.transpose([attempt(best + i) for i in (-1, 0, 1)])
     # Where the grid's size is the limit, the kernel is already wider than it should be.
     allowance = GRADIENT_ALLOWANCE if logs[0] < logs[1] else 1
-    return basis, guess * np.exp(min(_lowest_point(logs, losses) + np.log(allowance), widest))
+    return guess * np.exp(min(_lowest_point(logs, losses) + np.log(allowance), widest))
 
 
 def _kernel_shape(

@@ -8,12 +8,16 @@ from scipy.special import ndtr
 
 from .._blocks.grid import MAX_RESOLVED_AXES
 from .._blocks.local_linear import LocalFit
+from .._blocks.terms import Wanted
+from .._data.block import Block
+from . import moment_tests
+from .moment_kernels import MomentMethod
 from .problem import Problem
 from .search import search
 from .settings import Settings
-from .tuning import improve, link_fit, settle, tune
+from .tuning import Tuned, improve, link_fit, settle, tune
 
-LEVEL = 0.025
+LEVEL, CLASS_LEVEL = 0.025, 0.005
 # A useless index still gains about 2 noise variances for each coefficient, since the coefficients
 # are not left out with the row. Searching for the best of many local optima gains some more.
 OPTIMISM = 2.5
@@ -41,23 +45,64 @@ def choose_dimension(
         # rows would set its basis, and a further index would gain by making up for that.
         start = search(weighted, d, basis if d > 1 else None).basis
         larger = settle(weighted, start, settings)[0]
-        larger_fit = link_fit(larger)
+        larger_fit = _held_out_fit(larger)
         # The noise variance is itself too low by what the coefficients have taken from it.
         spare_rows = len(sample) - 2 * d * (q - d) - selection_cost
         optimism = (OPTIMISM * (q - d) + selection_cost) * len(sample) / max(spare_rows, 1)
-        gain, stderr = _compare(weighted, fit, larger_fit, optimism)
+        gain, stderr = _compare(weighted, fit, larger_fit, optimism * _design_effect(larger))
         gain = gain if spare_rows > 0 else min(gain, 0.0)
         total, p_value = weighted.loss(no_link), ndtr(-gain / stderr)
+        if d == 1 and p_value > LEVEL and (classes_differ := _class_test(problem)) < CLASS_LEVEL:
+            p_value = classes_differ
         r2 = 1 - problem.loss(larger_fit) / problem.loss(no_link)
         evidence.append((d, r2, gain / total, stderr / total, p_value))
         left = weighted.loss(fit)
-        if p_value > LEVEL or gain < MIN_GAIN * min(left, total - left):
+        if p_value > LEVEL or (d > 1 and gain < MIN_GAIN * min(left, total - left)):
             break
         chosen, _ = improve(tune(problem, larger.basis, settings), settings)
-        basis, fit = chosen.basis, link_fit(chosen)
+        basis, fit = chosen.basis, _held_out_fit(chosen)
         weighted = problem.reweighted(chosen.problem.sample.weight / sample.weight)
     columns = ["n_components", "r2", "gain", "stderr", "p_value"]
     return basis, pd.DataFrame(evidence, columns=columns).set_index("n_components")
+
+
+def _held_out_fit(tuned: Tuned) -> LocalFit:
+    if tuned.problem.sample.groups is None:
+        return link_fit(tuned)
+    grid = tuned.problem.grid(tuned.basis, tuned.bandwidth)
+    return tuned.problem.fit_across_clusters(tuned.basis, grid)
+
+
+def _design_effect(tuned: Tuned) -> float:
+    """How many times more noise a coefficient fits because the rows are clustered."""
+    if tuned.problem.sample.groups is None:
+        return 1.0
+    grid = tuned.problem.grid(tuned.basis, tuned.bandwidth)
+    model = tuned.problem.evaluate(tuned.basis, grid, Wanted(sandwich=True)).model
+    assert model.cluster_scores is not None
+    gains = np.vdot(
+        model.cluster_scores.T, np.linalg.solve(model.damped_hessian(), model.cluster_scores.T)
+    )
+    return max(float(gains) / (model.dispersion * max(model.n_free, 1)), 1.0)
+
+
+def _class_test(problem: Problem) -> float:
+    """For a y of two values, the p-value for its classes having the same mean of x; otherwise 1.
+
+    When one class is rare, a gain in squared error is far harder to show than this.
+    """
+    sample = problem.sample
+    y = sample.y[0]
+    if (
+        sample.groups is not None
+        or not np.all((y == y.min()) | (y == y.max()))
+        or y.min() == y.max()
+    ):
+        return 1.0
+    rows = Block(sample.x, y[:, None], sample.weight)
+    return moment_tests.choose_dimension(rows, MomentMethod(2, second_order=False))[1][
+        "p_value"
+    ].iloc[0]
 
 
 def _compare(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.linalg import null_space
 
-from .._solvers.lasso import Chart, LassoStep, identity_on
+from .._solvers.lasso import Chart, LassoStep, identity_on, refit
 from .plan import Fit
 from .problem import standardised
 from .rare import rare_doubt
@@ -44,9 +44,7 @@ class Inference:
         active = (estimate != 0) & chart.free
         if not step.adaptive:
             # The plain Lasso shrinks by several standard errors, so intervals centre on a refit.
-            (gram, linear), kept = chart.least_squares(model), active[chart.free]
-            estimate = estimate.copy()
-            estimate[active] = np.linalg.solve(gram[np.ix_(kept, kept)], linear[kept])
+            estimate = chart.with_free(refit(*chart.least_squares(model), active[chart.free]))
         among_active, n_groups = sandwich(
             fit.last, fit.whitening, chart.jacobian[:, active[chart.free]]
         )
@@ -79,7 +77,9 @@ class Inference:
     def feature_tests(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Wald statistics for a feature's loadings all being zero, their df and p-values."""
         d = len(self.estimate)
-        blocks = np.einsum("ajbj->jab", self.covariance)
+        # Only changes that turn the subspace count. Otherwise an anchor would have no variance.
+        turning = np.eye(len(self.features)) - np.linalg.pinv(self.estimate) @ self.estimate
+        blocks = np.einsum("akbj,kj->jab", self.covariance @ turning, turning)
         # An index that is one feature alone has no variance in that loading, to first order.
         blocks = blocks + np.eye(d) * (1e-12 * blocks.max() + 1e-30)
         loadings = self.estimate.T[:, :, None]

@@ -11,7 +11,7 @@ from .._blocks.local_linear import LocalFit
 from .._blocks.moments import moments
 from .._blocks.products import kronecker_sum, symmetric
 from .._blocks.sample import Projection, Sample
-from .._blocks.smoother import Placed, Smoother, join_fits, place, squared_errors
+from .._blocks.smoother import Placed, Smoother, bin_tiles, join_fits, place, squared_errors
 from .._blocks.terms import Ranges, Terms, Wanted
 from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic, Step
@@ -22,6 +22,7 @@ from .whitening import Whitening
 # A grid's sums leave every block and come back in the graph, which Dask wants under 10 MB. And few
 # rows need few nodes.
 MAX_NODES, MAX_GRID_VALUES, MAX_NODES_PER_ROW = 40_000, 1_100_000, 10
+CLUSTER_FOLDS = 8
 # Residuals this small against y's spread are rounding error, not noise.
 MIN_DISPERSION = 1e-20
 
@@ -111,6 +112,22 @@ class Problem:
         tiles = self.placed(basis, grid)
         smoother = Smoother.of(grid, tiles, with_features=False)
         return join_fits(smoother.fit(tile) for tile in tiles)
+
+    def fit_across_clusters(self, basis: np.ndarray, grid: Grid) -> LocalFit:
+        """The link at every row, from the rows of other clusters alone."""
+        assert self.sample.groups is not None
+        folds = np.unique(self.sample.groups, return_inverse=True)[1] % CLUSTER_FOLDS
+        members = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
+        parts = [
+            replace(self, sample=self.sample.take(rows)).placed(basis, grid) for rows in members
+        ]
+        binned = [bin_tiles(grid, tiles, with_features=False) for tiles in parts]
+        fits = []
+        for fold, tiles in enumerate(parts):
+            others = sum(binned[:fold] + binned[fold + 1 :], np.zeros_like(binned[0]))
+            fits += map(Smoother(grid, others, self.sample.emphasis).fit, tiles)
+        order = np.argsort(np.concatenate(members))
+        return LocalFit(*(values[..., order] for values in join_fits(fits)))
 
     def fit_at(self, basis: np.ndarray, bandwidth: np.ndarray) -> LocalFit:
         return self.fit(basis, self.grid(basis, bandwidth))

@@ -52,7 +52,7 @@ class Reader:
 
     def grid_for(self, n_rows: int) -> Grid:
         problem, bandwidth = self.tuned.problem, self.tuned.bandwidth
-        if self.settings.bandwidth is None:
+        if self.settings.bandwidth is None and not (self.tuned.clustered and n_rows > len(problem)):
             bandwidth = rescale(bandwidth, len(problem), n_rows)
         return problem.grid(self.tuned.basis, bandwidth, n_rows)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
 from .._blocks.moments import moments
 from .._blocks.round import screening_sums
@@ -24,6 +25,7 @@ from .whitening import feature_scale
 # Up to this many features, and with enough rows for each, all of them are the working set.
 FEW_FEATURES, ROWS_PER_FEATURE = 24, 5
 MAX_WORKING_SET = 400
+FALSE_ENTRIES = 0.01  # expected in a fit
 # The working set starts with at least the first number, and grows by at most half of itself
 # or the second.
 MIN_START, MIN_GROWTH = 6, 12
@@ -146,12 +148,13 @@ def _prepare(found: Survey, tamed: Tamed, settings: Settings, columns: np.ndarra
 def _lasso_step(found: Survey, reader: Reader, penalty: Penalty) -> LassoStep:
     problem = reader.tuned.problem
     whiten = standardised(problem.whitening)
+    n_entries = len(reader.tuned.basis) * len(found.mean)
     return LassoStep(
         whiten,
         pivot_anchors(reader.tuned.basis @ whiten.T),
         total_weight=found.n_samples * problem.sample.weight.mean(),
-        # The extended BIC, which keeps false entries rare however many features there are.
-        entry_cost=np.log(found.n_samples) + 2 * np.log(len(found.mean)),
+        # BIC, extended so that false entries stay rare however many features there are.
+        entry_cost=max(np.log(found.n_samples), chdtri(1, FALSE_ENTRIES / n_entries)),
         adaptive=penalty.adaptive,
         given_alpha=penalty.alpha,
     )

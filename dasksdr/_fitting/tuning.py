@@ -31,6 +31,7 @@ class Tuned:
     bandwidth: np.ndarray
     weights: Weights | None
     rounds: list[Record]
+    clustered: bool = False
 
 
 def rough(settings: Settings) -> Stopping:
@@ -41,10 +42,10 @@ def retune(tuned: Tuned, settings: Settings, reshape: bool = True) -> Tuned:
     """Set the guard again, and the bandwidths unless the user has fixed them."""
     basis, bandwidth = tuned.basis, tuned.bandwidth
     fit = tuned.problem.unguarded().fit_at(basis, bandwidth)
-    problem = guarded(tuned.problem, fit)
-    if settings.bandwidth is None:
-        basis, bandwidth = cross_validate(problem, basis, bandwidth, fit, reshape)
-    return replace(tuned, problem=problem, basis=basis, bandwidth=bandwidth)
+    tuned = replace(tuned, problem=guarded(tuned.problem, fit))
+    if settings.bandwidth is not None:
+        return tuned
+    return replace(tuned, **cross_validate(tuned.problem, basis, bandwidth, fit, reshape)._asdict())
 
 
 def improve(tuned: Tuned, settings: Settings) -> tuple[Tuned, Descent]:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 from sklearn.linear_model import lars_path_gram
 
+from .newton import newton_change
 from .quadratic import Quadratic, polar
 
 # After this many rounds the penalty stays fixed, so that the support cannot cycle.
@@ -79,6 +80,13 @@ def lasso_path(
     return knots * noise / unit, solutions.T * scale
 
 
+def refit(gram: np.ndarray, linear: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The unpenalised solution on some of the entries."""
+    values = np.zeros(len(linear))
+    values[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], linear[kept])
+    return values
+
+
 @dataclass
 class LassoStep:
     """Minimises loss / (2·total_weight) + alpha·Σ|b| / reach over the free entries b.
@@ -103,8 +111,12 @@ class LassoStep:
         penalty = -self.alpha * self.total_weight
         values = np.array([np.interp(penalty, -knots, entry) for entry in solutions.T])
         self.coefficients = chart.with_free(values)
-        proposal = polar(self.coefficients @ np.linalg.inv(self.whiten).T)
-        return polar(model.basis @ proposal.T) @ proposal  # turned to face the last basis
+        return self._basis(self.coefficients, model)
+
+    def _basis(self, coefficients: np.ndarray, model: Quadratic) -> np.ndarray:
+        """The orthonormal bases of coefficients (..., d, q), turned to face the model's."""
+        bases = polar(coefficients @ np.linalg.inv(self.whiten).T)
+        return polar(model.basis @ bases.swapaxes(-1, -2)) @ bases
 
     def _tune(self, chart: Chart, model: Quadratic) -> None:
         gram, linear = chart.least_squares(model)
@@ -117,12 +129,19 @@ class LassoStep:
             effects = np.maximum(variances / (model.dispersion * inverse.diagonal()), 1)
         self.reach = np.abs(unpenalised) / effects if self.adaptive else np.ones(len(linear))
         knots, solutions = lasso_path(gram, linear, self.reach, model.dispersion)
-        errors = solutions - unpenalised
-        misfit = np.einsum("ka,ka->k", errors @ gram, errors) / model.dispersion
-        criterion = misfit + self.entry_cost * ((solutions != 0) @ effects)
         coefficients = np.stack([chart.with_free(values) for values in solutions])
+        # Measured between subspaces: in the chart, dropping many features looks no worse than
+        # rescaling the anchors, however much they hold together.
+        judged = coefficients
+        if self.adaptive:  # which is there to select, so a support is judged without its shrinkage
+            judged = np.stack([chart.with_free(refit(gram, linear, b != 0)) for b in solutions])
+        errors = model.tangent(self._basis(judged, model)) - newton_change(model)
+        errors = errors.reshape(len(knots), -1)
+        misfit = np.einsum("ka,ka->k", errors @ model.damped_hessian(), errors) / model.dispersion
+        criterion = misfit + self.entry_cost * ((solutions != 0) @ effects)
         self.path = Path(knots / self.total_weight, coefficients, criterion)
-        alphas, best = self.path.alphas, np.argmin(criterion)
+        # The last of equals, which has the least shrinkage.
+        alphas, best = self.path.alphas, np.flatnonzero(criterion <= criterion.min() + 1e-6)[-1]
         if self.given_alpha is None:
             # At the best knot the next entry is about to join, so stay a little clear of it.
             halfway = alphas[best - 1 : best + 1].mean() if best else np.inf
