@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    # The Slurm block is examples/slurm_cluster.py, which CI runs on a real Slurm.
+    return [block for block in blocks if "dask_jobqueue" not in block]
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_of(page)]
@@ -42,9 +44,7 @@ def test_the_code_runs(page, users_files):
     namespace = dict(users_files)
     try:
         for block in code_of(page):
-            code = compile(block, page.name, "exec")
-            if "SLURMCluster" not in block:  # that one is examples/slurm_cluster.py, run on Slurm
-                exec(code, namespace)
+            exec(compile(block, page.name, "exec"), namespace)
     finally:
         if "client" in namespace:
             namespace["client"].close()

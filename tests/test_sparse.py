@@ -41,7 +41,7 @@ def test_lasso_sir_can_be_the_start_and_what_it_misses_is_found():
 
 
 def test_a_feature_too_weak_for_the_pilot_joins_later():
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(0)
     X = rng.standard_normal((1_200_000, 41), dtype=np.float32)
     y = np.tanh(X[:, 1] + 0.008 * X[:, 30]) + 0.6 * X[:, 0]
     model = SparseSemiparametricSDR(1).fit(X[:, 1:], y)

@@ -24,6 +24,8 @@ OPTIMISM = 2.5
 # On many rows tiny gains are significant. A further index must also gain this share of the variance
 # explained so far, or of the variance left if that is less.
 MIN_GAIN = 0.005
+# The shares of rows that count in full in a comparison, and in a second one for a heavy-tailed y.
+UNCAPPED_SHARES = 0.99, 0.9
 
 
 def choose_dimension(
@@ -49,7 +51,11 @@ def choose_dimension(
         # The noise variance is itself too low by what the coefficients have taken from it.
         spare_rows = len(sample) - 2 * d * (q - d) - selection_cost
         optimism = (OPTIMISM * (q - d) + selection_cost) * len(sample) / max(spare_rows, 1)
-        gain, stderr = _compare(weighted, fit, larger_fit, optimism * _design_effect(larger))
+        optimism *= _design_effect(larger)
+        for uncapped in UNCAPPED_SHARES:
+            gain, stderr = _compare(weighted, fit, larger_fit, optimism, uncapped)
+            if ndtr(-gain / stderr) <= LEVEL:
+                break
         gain = gain if spare_rows > 0 else min(gain, 0.0)
         total, p_value = weighted.loss(no_link), ndtr(-gain / stderr)
         if d == 1 and p_value > LEVEL and (classes_differ := _class_test(problem)) < CLASS_LEVEL:
@@ -106,7 +112,7 @@ def _class_test(problem: Problem) -> float:
 
 
 def _compare(
-    problem: Problem, smaller: LocalFit, larger: LocalFit, optimism: float
+    problem: Problem, smaller: LocalFit, larger: LocalFit, optimism: float, uncapped: float
 ) -> tuple[float, float]:
     """The paired fall in leave-one-out loss, less its optimism, and its standard error."""
     sample = problem.sample
@@ -114,7 +120,7 @@ def _compare(
     # A few rows where the two links part widely would hide a real gain in its standard error.
     # Capping them looks only at the predictions, so the comparison stays fair.
     gap = sample.emphasis @ np.square(smaller.residual - larger.residual) + 1e-300
-    trust = trust * np.minimum(np.quantile(gap, 0.99) / gap, 1)
+    trust = trust * np.minimum(np.quantile(gap, uncapped) / gap, 1)
     losses = trust * problem.row_losses(larger)
     gains = trust * problem.row_losses(smaller) - losses
     gain = gains.sum() - optimism * losses.mean()

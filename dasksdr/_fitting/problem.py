@@ -122,7 +122,7 @@ class Problem:
             replace(self, sample=self.sample.take(rows)).placed(basis, grid) for rows in members
         ]
         binned = [bin_tiles(grid, tiles, with_features=False) for tiles in parts]
-        fits = []
+        fits: list[LocalFit] = []
         for fold, tiles in enumerate(parts):
             others = sum(binned[:fold] + binned[fold + 1 :], np.zeros_like(binned[0]))
             fits += map(Smoother(grid, others, self.sample.emphasis).fit, tiles)
