@@ -10,10 +10,10 @@ autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator,
 napoleon_use_ivar = True
 
 
-def _is_routing_method(app, what, name, obj, skip, options):
-    """scikit-learn adds these to every estimator, with links into its own manual."""
-    return True if name.endswith("_request") else None
+def _is_from_scikit_learn(app, what, name, obj, skip, options):
+    """Its docstrings link into its own manual."""
+    return True if (getattr(obj, "__module__", None) or "").startswith("sklearn") else None
 
 
 def setup(app):
-    app.connect("autodoc-skip-member", _is_routing_method)
+    app.connect("autodoc-skip-member", _is_from_scikit_learn)

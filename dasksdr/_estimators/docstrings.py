@@ -31,7 +31,7 @@ verbose : bool or "auto", default="auto"
 random_state : int, RandomState or None, default=0
     Seeds the choice of the pilot sample and its subsamples.""",
     "smoothing_attributes": """\
-importance_ : ndarray of shape (n_components_,)
+importance_ : ndarray of shape (n_components,)
     Each index's share of the link's mean squared slope, which orders the components.
 dimension_evidence_ : DataFrame or None
     If the number was chosen, a row for each one tried: its leave-one-out ``r2``, the ``gain`` in
@@ -50,7 +50,7 @@ dimension_evidence_ : DataFrame or None
     If the number of directions was chosen, a row for each one tried, with the test that it is no
     better than one fewer.""",
     "common_attributes": """\
-components_ : ndarray of shape (n_components_, n_features)
+components_ : ndarray of shape (n_components, n_features)
     Directions in the units of X. Their indices are uncorrelated and have unit variance.
 n_components_ : int
     The number of indices: 0 if "auto" found nothing that predicts y.

@@ -39,9 +39,9 @@ class LassoSIR(SelectsFeatures, BaseSDR):
         For each direction kept, the share of its variance that lies between slices.
     {test_evidence}
     {common_attributes}
-    coef_ : ndarray of shape (n_components_, n_features_in_)
+    coef_ : ndarray of shape (n_components, n_features)
         The Lasso solutions, which span the same subspace as ``components_``.
-    alpha_ : ndarray of shape (n_components_,)
+    alpha_ : ndarray of shape (n_components,)
         The penalty for each row of ``coef_``.
 
     Examples

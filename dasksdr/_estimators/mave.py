@@ -43,7 +43,7 @@ class MAVE(SmoothingSDR):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components_, n_features)
+    coef_ : ndarray of shape (n_components, n_features)
         The subspace, with orthonormal rows.
     {smoothing_attributes}
     {common_attributes}

@@ -24,7 +24,7 @@ class OPG(SmoothingSDR):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components_, n_features)
+    coef_ : ndarray of shape (n_components, n_features)
         The subspace, with orthonormal rows.
     {smoothing_attributes}
     {common_attributes}

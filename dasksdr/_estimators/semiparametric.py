@@ -45,9 +45,9 @@ class SemiparametricSDR(EstimatingEquations):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components_, n_features)
+    coef_ : ndarray of shape (n_components, n_features)
         The subspace in the solver's own form.
-    anchors_ : ndarray of shape (n_components_,)
+    anchors_ : ndarray of shape (n_components,)
         The positions of the features that carry the identity block in `summary`.
     weighted_ : bool
         Whether the rows were weighed by a variance model.

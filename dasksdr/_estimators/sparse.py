@@ -39,15 +39,15 @@ class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components_, n_features)
+    coef_ : ndarray of shape (n_components, n_features)
         The sparse basis, with an identity block on the anchors.
-    anchors_ : ndarray of shape (n_components_,)
+    anchors_ : ndarray of shape (n_components,)
         The positions of the anchors, chosen by pivoting.
     alpha_ : float
         The weight of the penalty that was used.
     alphas_, bic_path_ : ndarray of shape (n_knots,)
         The knots of the Lasso path, and the extended BIC at each.
-    coef_path_ : ndarray of shape (n_knots, n_components_, n_features)
+    coef_path_ : ndarray of shape (n_knots, n_components, n_features)
         The standardised coefficients at each knot. The path is linear between knots.
     weighted_ : bool
         Whether the rows were weighed by a variance model.

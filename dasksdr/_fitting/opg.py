@@ -12,12 +12,14 @@ from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic
 from .descent import Evaluation, descend
 from .plan import Fit, finish
-from .problem import MAX_GRID_VALUES, MIN_DISPERSION, projection
+from .problem import MAX_GRID_VALUES, projection
 from .reading import Reader
 from .tuning import link_fit
 
 # A node needs enough rows for q slopes, not just d: this many for each, on average.
 ROWS_PER_SLOPE = 2
+# Even without noise, the gradients are only this exact against the variance of y.
+MIN_NOISE = 1e-8
 
 
 def opg_rounds(reader: Reader) -> Fit:
@@ -31,7 +33,7 @@ def opg_rounds(reader: Reader) -> Fit:
     grid = Extent.of(problem.indices(tuned.basis), found.n_samples).grid(
         reader.pooled_grid.bandwidth, max_nodes
     )
-    noise = problem.loss(link_fit(tuned)) / len(problem)
+    noise = problem.loss(link_fit(tuned)) / len(problem) + MIN_NOISE
 
     def evaluate(basis: np.ndarray, _: Evaluation | None) -> Evaluation:
         job = GradientRound(
@@ -48,9 +50,7 @@ def opg_rounds(reader: Reader) -> Fit:
         within = basis @ outer @ basis.T
         outside = np.eye(q) - basis.T @ basis
         terms.curvature = within[np.triu_indices(d)]
-        model = Quadratic(
-            basis, basis @ outer @ outside, np.kron(within, outside), max(noise, MIN_DISPERSION)
-        )
+        model = Quadratic(basis, basis @ outer @ outside, np.kron(within, outside), noise)
         # There is no loss to safeguard, so steps are judged by the score as in lagged rounds.
         return Evaluation(model, noise * terms.rows, terms, reader.pooled_grid, lagged=True)
 

@@ -65,6 +65,7 @@ class Problem:
     method: type[Smoother] = Smoother
     prior: np.ndarray | None = None  # the precision of the loadings of rare features
     spread: np.ndarray | None = None  # the whitened covariance, unless these are all the rows
+    nodes_per_row: int = MAX_NODES_PER_ROW
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -95,7 +96,7 @@ class Problem:
 
     def max_nodes(self, d: int, n_rows: int) -> int:
         channels = self.method.values_per_node(d, len(self.sample.y), self.sample.x.shape[1])
-        return min(MAX_NODES, MAX_GRID_VALUES // channels, MAX_NODES_PER_ROW * n_rows)
+        return min(MAX_NODES, MAX_GRID_VALUES // channels, self.nodes_per_row * n_rows)
 
     def grid(self, basis: np.ndarray, bandwidth: np.ndarray, n_rows: int | None = None) -> Grid:
         """A grid over these rows' indices, for smoothing `n_rows` rows like them."""

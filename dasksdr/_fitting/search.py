@@ -1,6 +1,7 @@
 """Find the basin of the best basis, on as few rows as will show it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -16,6 +17,7 @@ from .starts import Starts
 # The search takes four times the rows, up to the last figure, until its estimate is this exact.
 FIRST_ROWS, ROWS_PER_FEATURE, MAX_ROWS = 2_000, 100, 32_000
 GOOD_ERROR = 0.35
+NODES_PER_ROW = 2  # a coarse grid is enough to tell basins apart
 POLISH = Stopping(max_rounds=10, tol=0.5)
 # While the best starts disagree, more are tried: this many rows' worth, and no more than 8.
 EXTRA_START_ROWS, MAX_EXTRA_STARTS = 16_000, 8
@@ -23,6 +25,7 @@ EXTRA_START_ROWS, MAX_EXTRA_STARTS = 16_000, 8
 
 def search(problem: Problem, d: int, smaller: np.ndarray | None = None) -> Descent:
     """The best of several polished starts. `smaller` is the estimate for d − 1, if known."""
+    problem = replace(problem, nodes_per_row=NODES_PER_ROW)
     q = problem.whitening.matrix.shape[1]
     first = max(FIRST_ROWS, ROWS_PER_FEATURE * q)
     if d == q:

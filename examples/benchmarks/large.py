@@ -3,7 +3,15 @@
 import os
 
 from harness import print_table, run
-from stores import cluster, example_store, peak_megabytes, plain_pass, reset_peak, seconds
+from stores import (
+    CHUNK_ROWS,
+    cluster,
+    example_store,
+    peak_megabytes,
+    plain_pass,
+    reset_peak,
+    seconds,
+)
 
 from dasksdr import SemiparametricSDR
 from dasksdr.metrics import subspace_distance
@@ -13,7 +21,8 @@ def fit_store(gigabytes: int, solvers: list[str]) -> None:
     rows = []
     with example_store(gigabytes) as (X, y, truth), cluster(memory_limit="800MB") as client:
         workers = client.run(os.getpid)
-        yardstick = seconds(lambda: plain_pass(X), repeats=2)
+        plain_pass(X[: 4 * CHUNK_ROWS])  # so that the workers have imported what they need
+        yardstick = seconds(lambda: plain_pass(X))
         for solver in solvers:
             model = SemiparametricSDR(2, solver=solver, verbose=False)
             reset_peak()
@@ -43,9 +52,9 @@ def eight_gb() -> None:
     fit_store(8, ["newton", "cayley"])
 
 
-def thirty_two_gb() -> None:
-    fit_store(32, ["newton"])
+def thirty_gb() -> None:
+    fit_store(30, ["newton"])
 
 
 if __name__ == "__main__":
-    run(__doc__, eight_gb, thirty_two_gb)
+    run(__doc__, eight_gb, thirty_gb)
