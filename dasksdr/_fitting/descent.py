@@ -31,9 +31,7 @@ class Evaluation:
     terms: Terms
     grid: Grid  # on which `terms.binned` lies
     lagged: bool = False  # whether the smoother came from an earlier basis
-    provisional: bool = (
-        False  # whether it came from the pilot, so that the next loss differs anyway
-    )
+    provisional: bool = False  # whether it came from the pilot, whose loss is not comparable
 
 
 # Takes a basis and the evaluation that the step to it came from.
@@ -62,13 +60,7 @@ class Descent:
     rounds: list[Record]
 
 
-def descend(
-    evaluate: Evaluate,
-    step: Step,
-    basis: np.ndarray,
-    stopping: Stopping,
-    report: Callable[[Record], None] = lambda _: None,
-) -> Descent:
+def descend(evaluate: Evaluate, step: Step, basis: np.ndarray, stopping: Stopping) -> Descent:
     """Take damped quasi-Newton steps until what is left to move is under the tolerance."""
     current = latest = evaluate(basis, None)
     secants: list[tuple[np.ndarray, np.ndarray]] = []
@@ -81,13 +73,11 @@ def descend(
         size, distance = model.standard_errors(change), np.sqrt(2) * np.linalg.norm(change)
         n_rows = int(latest.terms.rows)
         rounds.append(Record(n_rows, latest.loss / n_rows, size, distance, latest is current))
-        report(rounds[-1])
 
         # Steps that shrink geometrically tell how much will be left after this one.
         rate = size / previous_size if len(rounds) > 1 and not damping else 1.0
-        left = (size if stopping.in_standard_errors else distance) * (
-            rate / (1 - rate) if rate < 0.5 else 1
-        )
+        left = size if stopping.in_standard_errors else distance
+        left *= rate / (1 - rate) if rate < 0.5 else 1
         if current.lagged:
             left /= np.clip(1 + len(rounds) - PROMPT_ROUNDS, 1, MAX_ALLOWANCE)
         converged = left <= stopping.tol

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._blocks.grid import Extent, Grid
 from .._blocks.link import Link
@@ -117,7 +118,8 @@ class Problem:
     def fit_across_clusters(self, basis: np.ndarray, grid: Grid) -> LocalFit:
         """The link at every row, from the rows of other clusters alone."""
         assert self.sample.groups is not None
-        folds = np.unique(self.sample.groups, return_inverse=True)[1] % CLUSTER_FOLDS
+        # In order of appearance, so that renaming the clusters changes nothing.
+        folds = pd.factorize(self.sample.groups)[0] % CLUSTER_FOLDS
         members = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
         parts = [
             replace(self, sample=self.sample.take(rows)).placed(basis, grid) for rows in members
