@@ -7,7 +7,7 @@ from ._estimators import ESTIMATOR_MODULES
 
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
-    from ._data.store import open_zarr, to_zarr
+    from ._data.stores.store import open_zarr, to_zarr
     from ._estimators.base import load
     from ._estimators.lasso_sir import LassoSIR
     from ._estimators.mave import MAVE
@@ -42,8 +42,8 @@ _MODULES = {name: f"._estimators.{module}" for name, module in ESTIMATOR_MODULES
     "NoSignalWarning": "._estimators.warnings",
     "RedundantFeatureWarning": "._estimators.warnings",
     "load": "._estimators.base",
-    "open_zarr": "._data.store",
-    "to_zarr": "._data.store",
+    "open_zarr": "._data.stores.store",
+    "to_zarr": "._data.stores.store",
 }
 
 

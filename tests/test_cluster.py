@@ -136,7 +136,8 @@ def test_tasks_have_readable_names(client, store):
 
 def test_what_workers_import_leaves_out_scikit_learn():
     script = (
-        "import sys, dasksdr._blocks.round, dasksdr._data.store, dasksdr._fitting.survey\n"
+        "import sys, dasksdr._blocks.round, dasksdr._data.stores.store\n"
+        "import dasksdr._fitting.survey.first_read\n"
         "assert not {'sklearn', 'scipy.stats', 'matplotlib'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

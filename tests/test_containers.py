@@ -13,9 +13,9 @@ import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from dasksdr._data.containers import as_rows
-from dasksdr._data.grid import MAX_BYTES
-from dasksdr._data.values import MISSING_GROUP
+from dasksdr._data.graph.chunking import MAX_BYTES
+from dasksdr._data.inputs.containers import as_rows
+from dasksdr._data.inputs.values import MISSING_GROUP
 
 N, NAMES = 120, ["a", "b", "c", "d"]
 X = np.random.default_rng(0).integers(-9, 9, (N, 4)).astype(float)

@@ -25,7 +25,7 @@ from dasksdr import (
     SemiparametricSDR,
     SparseSemiparametricSDR,
 )
-from dasksdr._fitting.pilot import PILOT_ROWS
+from dasksdr._fitting.survey.pilot import PILOT_ROWS
 from dasksdr.metrics import subspace_distance
 
 OTHERS = [SparseSemiparametricSDR, MAVE, OPG, SIR, LassoSIR, SAVE, PHD]

@@ -13,7 +13,7 @@ from statsmodels.regression import dimred
 
 from dasksdr import PHD, SAVE, SIR, LassoSIR, NoSignalWarning, RedundantFeatureWarning
 from dasksdr._blocks.slices import make_slices
-from dasksdr._fitting import pilot
+from dasksdr._fitting.survey import pilot
 from dasksdr.datasets import make_example1, make_example2, make_model20, make_model21
 from dasksdr.metrics import subspace_distance
 

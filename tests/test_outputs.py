@@ -10,7 +10,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dasksdr._data.outputs import map_rows
+from dasksdr._data.inputs.outputs import map_rows
 
 NAMES, OUTPUTS = ["a", "b", "c"], ["u", "v"]
 X = np.random.default_rng(0).normal(size=(60, 3))

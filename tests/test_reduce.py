@@ -22,8 +22,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 from waiting import wait_until
 
-from dasksdr._data.blas import single_threaded_blas
-from dasksdr._data.containers import as_rows
+from dasksdr._data.graph.blas import single_threaded_blas
+from dasksdr._data.inputs.containers import as_rows
 
 X = np.random.default_rng(0).normal(size=(600, 3))
 Y = X[:, 0]

@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 
 import dasksdr
 from dasksdr import MAVE, OPG, PHD, SAVE, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
-from dasksdr._data.model_store import write_model
+from dasksdr._data.stores.model_store import write_model
 from dasksdr._estimators.saving import from_dataset
 
 ESTIMATORS = [SemiparametricSDR, SparseSemiparametricSDR, MAVE, OPG, SIR, LassoSIR, SAVE, PHD]

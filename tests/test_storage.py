@@ -17,8 +17,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from dasksdr import open_zarr, to_zarr
-from dasksdr._data.containers import as_rows
-from dasksdr._data.model_store import read_model, write_model
+from dasksdr._data.inputs.containers import as_rows
+from dasksdr._data.stores.model_store import read_model, write_model
 
 NAMES = ["1", "höhe", "a much longer name"]
 X = np.arange(30.0).reshape(10, 3)

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dasksdr._blocks.moments import moments
-from dasksdr._data import grid
-from dasksdr._data.containers import as_rows
-from dasksdr._fitting.pilot import PILOT_ROWS, Sampler, pilot_size
-from dasksdr._fitting.survey import survey
+from dasksdr._data.graph import chunking
+from dasksdr._data.inputs.containers import as_rows
+from dasksdr._fitting.survey.first_read import survey
+from dasksdr._fitting.survey.pilot import PILOT_ROWS, Sampler, pilot_size
 
 
 def run(*data, missing="raise", covariance=True, seed=0, chunks=None):
@@ -68,7 +68,7 @@ def test_unusable_rows_are_left_out_everywhere():
 @given(st.integers(1, 500), st.integers(1, 500), st.integers(1, 50))
 def test_the_sampler_does_not_depend_on_the_blocks(n_rows, n_runs, size):
     whole, _ = Sampler(((n_rows,),), n_runs, seed=3).pick(0)
-    sizes = (0, *grid.regular(n_rows, size), 0)
+    sizes = (0, *chunking.regular(n_rows, size), 0)
     pieces = [Sampler((sizes,), n_runs, seed=3).pick(chunk)[1] for chunk in range(len(sizes))]
     np.testing.assert_array_equal(np.concatenate(pieces), whole)
     assert 0 <= len(whole) - min(n_rows, n_runs) <= 1
@@ -84,7 +84,7 @@ def test_the_sampler_numbers_a_cube_in_c_order(chunks, n_runs):
     shape = [sum(sizes) for sizes in chunks]
     cube = np.arange(np.prod(shape)).reshape(shape)
     sampler, found = Sampler(chunks, n_runs, seed=3), []
-    for chunk, box in enumerate(grid.boxes(chunks)):
+    for chunk, box in enumerate(chunking.boxes(chunks)):
         positions, numbers = sampler.pick(chunk)
         np.testing.assert_array_equal(cube[box].ravel()[positions], numbers)
         found.extend(numbers)

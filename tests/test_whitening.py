@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dasksdr._blocks.moments import moments
-from dasksdr._fitting.whitening import whiten
+from dasksdr._fitting.survey.whitening import whiten
 
 
 def whitening_of(X):

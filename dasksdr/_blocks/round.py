@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import Block
+from .._data.graph.block import Block
 from .centring import centred_tiles, project
 from .grid import Grid
 from .local_linear import add_moments, n_moments

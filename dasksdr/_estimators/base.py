@@ -18,15 +18,15 @@ from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.centring import project
-from .._data.containers import as_rows
-from .._data.labelled import SampleDims, find_sample_dims
-from .._data.location import PathLike
-from .._data.model_store import read_model, write_model
-from .._data.outputs import map_rows
-from .._data.table import LABELLED
-from .._fitting.faults import name_columns
-from .._fitting.survey import Survey, survey
-from .._fitting.whitening import Whitening, feature_scale, whiten
+from .._data.inputs.containers import as_rows
+from .._data.inputs.labelled import SampleDims, find_sample_dims
+from .._data.inputs.outputs import map_rows
+from .._data.inputs.table import LABELLED
+from .._data.stores.location import PathLike
+from .._data.stores.model_store import read_model, write_model
+from .._fitting.survey.faults import name_columns
+from .._fitting.survey.first_read import Survey, survey
+from .._fitting.survey.whitening import Whitening, feature_scale, whiten
 from . import ESTIMATOR_MODULES
 from .docstrings import with_common_parts
 from .html import model_html

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._fitting.inference import Inference
 from .._fitting.plan import Fit
 from .._fitting.settings import Settings
-from .._fitting.survey import Survey
+from .._fitting.survey.first_read import Survey
 from .smoothing import SmoothingSDR
 from .tables import coefficient_table, feature_labels, feature_table
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._data.labelled import SampleDims
+from .._data.inputs.labelled import SampleDims
 from .._fitting.lasso_sir import choose_sparse_dimension, fit_lasso_sir
-from .._fitting.moment_kernels import MomentMethod
-from .._fitting.survey import Survey
+from .._fitting.moments.spectrum import MomentMethod
+from .._fitting.survey.first_read import Survey
 from .base import BaseSDR, SelectsFeatures
 from .moment_methods import BaseMomentSDR
 

@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .._blocks.mave import MaveSmoother
 from .._fitting.descent import Stopping
 from .._fitting.settings import Settings
-from .._fitting.survey import Survey
+from .._fitting.survey.first_read import Survey
 from .._solvers.admm import admm_step
 from .._solvers.newton import newton_step
 from .smoothing import SmoothingSDR

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
-from .._data.labelled import SampleDims
-from .._fitting.moment_kernels import MomentMethod, fit_spectrum
-from .._fitting.moment_tests import choose_dimension
-from .._fitting.survey import Survey
+from .._data.inputs.labelled import SampleDims
+from .._fitting.moments.rank_tests import choose_dimension
+from .._fitting.moments.spectrum import MomentMethod, fit_spectrum
+from .._fitting.survey.first_read import Survey
 from .base import BaseSDR
 
 

@@ -10,7 +10,7 @@ from sklearn.utils._param_validation import StrOptions
 from .._fitting.inference import Inference
 from .._fitting.plan import Fit
 from .._fitting.settings import Settings
-from .._fitting.survey import Survey
+from .._fitting.survey.first_read import Survey
 from .._solvers.cayley import cayley_step
 from .._solvers.lasso import identity_on, pivot_anchors
 from .._solvers.newton import newton_step

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.prediction import Predictor
 from .._blocks.sample import Projection
-from .._data.blas import single_threaded_blas
-from .._data.containers import as_rows
-from .._data.features import check_features
+from .._data.graph.blas import single_threaded_blas
+from .._data.inputs.containers import as_rows
+from .._data.inputs.features import check_features
 from .._fitting.bandwidth import gmean
 from .._fitting.descent import Record, Stopping
 from .._fitting.outliers import working_whitening
@@ -25,7 +25,7 @@ from .._fitting.preparation import prepare
 from .._fitting.reading import Reader
 from .._fitting.scoring import r_squared
 from .._fitting.settings import Settings
-from .._fitting.survey import Survey
+from .._fitting.survey.first_read import Survey
 from .._solvers.lasso import identity_on, pivot_anchors
 from .base import BaseSDR
 from .warnings import warn

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._blocks.histogram import Bins, Histogram
-from .._data.block import Block
-from .._data.rows import Rows
-from .survey import survey
+from .._data.graph.block import Block
+from .._data.graph.rows import Rows
+from .survey.first_read import survey
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 

@@ -9,9 +9,9 @@ from scipy.special import ndtr
 from .._blocks.grid import MAX_RESOLVED_AXES
 from .._blocks.local_linear import LocalFit
 from .._blocks.terms import Wanted
-from .._data.block import Block
-from . import moment_tests
-from .moment_kernels import MomentMethod
+from .._data.graph.block import Block
+from .moments import rank_tests as moment_tests
+from .moments.spectrum import MomentMethod
 from .problem import Problem
 from .search import search
 from .settings import Settings

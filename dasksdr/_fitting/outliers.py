@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._blocks.moments import moments
-from .survey import Survey
-from .whitening import Whitening, feature_scale, whiten
+from .survey.first_read import Survey
+from .survey.whitening import Whitening, feature_scale, whiten
 
 # Values are clipped this many times the distance between these quantiles beyond them.
 QUANTILES, REACH = [0.02, 0.98], 2.0

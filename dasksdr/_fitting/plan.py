@@ -17,9 +17,9 @@ from .rare import PINNING
 from .reading import Reader
 from .search import search
 from .settings import Settings
-from .survey import Survey
+from .survey.first_read import Survey
+from .survey.whitening import Whitening
 from .tuning import improve, tune
-from .whitening import Whitening
 
 # With less of the data trusted than this, a bandwidth that the user fixed is a mistake.
 MIN_TRUST = 0.2

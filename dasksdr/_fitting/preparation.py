@@ -12,8 +12,8 @@ from .._blocks.variance import weights_from_variance
 from .problem import Problem
 from .rare import PINNING, rare_precision
 from .settings import Settings
-from .survey import Survey
-from .whitening import Whitening, whiten
+from .survey.first_read import Survey
+from .survey.whitening import Whitening, whiten
 
 # The central subspace is the mean subspace of ramps between these quantiles of y.
 RAMP_QUANTILES = np.array([0.01, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.99])

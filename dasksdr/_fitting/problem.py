@@ -18,7 +18,7 @@ from .._solvers.newton import newton_step
 from .._solvers.quadratic import Quadratic, Step
 from .descent import Descent, Evaluation, Stopping, descend
 from .rare import with_prior
-from .whitening import Whitening
+from .survey.whitening import Whitening
 
 # A grid's sums leave every block and come back in the graph, which Dask wants under 10 MB. And few
 # rows need few nodes.

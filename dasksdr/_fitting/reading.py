@@ -14,7 +14,7 @@ from .calibration import Calibration
 from .descent import Evaluation
 from .problem import projection
 from .settings import Settings
-from .survey import Survey
+from .survey.first_read import Survey
 from .tuning import Tuned
 
 # The second round is usually the last. If the first step was under this many bandwidths, the sums

@@ -10,7 +10,7 @@ from .._blocks.terms import GroupScores
 from .._solvers.quadratic import Quadratic
 from .descent import Evaluation
 from .problem import tangent_map
-from .whitening import Whitening
+from .survey.whitening import Whitening
 
 # A direction whose score varies less than this share of what its Hessian implies is being fitted
 # exactly, as by a dummy that is 1 once. Its residuals say nothing, so the Hessian has to serve.

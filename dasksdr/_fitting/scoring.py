@@ -7,9 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from .._blocks.moments import Moments, moments
-from .._data.block import Block
-from .._data.rows import Rows
-from .faults import Faults, find_faults, refuse_faults
+from .._data.graph.block import Block
+from .._data.graph.rows import Rows
+from .survey.faults import Faults, find_faults, refuse_faults
 
 Predict = Callable[[np.ndarray], np.ndarray]
 

@@ -7,9 +7,9 @@ from .._blocks.centring import centred_tiles
 from .._blocks.moments import moments
 from .._blocks.sample import Responses
 from .preparation import Prepared, with_ramps
-from .survey import Survey
+from .survey.first_read import Survey
+from .survey.whitening import feature_scale, whiten
 from .tuning import Tuned, link_fit
-from .whitening import feature_scale, whiten
 
 # Screening errs towards keeping: this many useless features pass each test, on average.
 FALSE_ENTRIES = 0.3

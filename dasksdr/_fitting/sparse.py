@@ -15,7 +15,7 @@ from .plan import Fit, basis_like, final_rounds, tune_on_pilot
 from .problem import standardised
 from .reading import Reader
 from .settings import Settings
-from .survey import Survey
+from .survey.first_read import Survey
 from .working_set import grow_working_set, grown, left_out, prepare_columns
 
 FALSE_ENTRIES = 0.01  # expected in a fit

@@ -13,9 +13,9 @@ from .preparation import Prepared, prepare
 from .reading import Reader
 from .screening import marginal_evidence, residual_evidence
 from .settings import Settings
-from .survey import Survey
+from .survey.first_read import Survey
+from .survey.whitening import feature_scale
 from .tuning import tune
-from .whitening import feature_scale
 
 # Up to this many features, and with enough rows for each, all of them are the working set.
 FEW_FEATURES, ROWS_PER_FEATURE = 24, 5

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._blocks.centring import project
 from .._blocks.histogram import Histogram
-from .._data.containers import as_rows
-from .._data.features import check_features
+from .._data.inputs.containers import as_rows
+from .._data.inputs.features import check_features
 from .._estimators.loadings import index_title
 from .._fitting.density import View, bin_rows
 from ._canvas import ORANGE, check_model, literal, one_or_all, panels

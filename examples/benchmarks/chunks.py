@@ -12,7 +12,7 @@ import zarr
 from stores import cluster, peak_megabytes
 
 import dasksdr
-from dasksdr._data import grid
+from dasksdr._data.graph import chunking
 
 CASES = [  # chunks, and rows in each
     (10, 100_000),
@@ -33,7 +33,7 @@ def write(folder: str, n_chunks: int, chunk_rows: int) -> None:
 
 def measure(folder: str) -> dict[str, float]:
     # Left unmerged, a tiny chunk costs the client what one of a store of 100 GB would.
-    grid.MIN_BYTES = 0
+    chunking.MIN_BYTES = 0
     X, y = zarr.open_array(f"{folder}/X"), zarr.open_array(f"{folder}/y")
     with cluster() as client:
         sdr = dasksdr.SemiparametricSDR(1, verbose=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import dasksdr
-from dasksdr._data.sealed import VERSIONS
+from dasksdr._data.stores.sealed import VERSIONS
 
 ESTIMATORS = [
     dasksdr.SemiparametricSDR(2),

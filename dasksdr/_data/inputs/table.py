@@ -13,7 +13,7 @@ import xarray as xr
 import zarr
 from scipy import sparse
 
-from .stored import from_zarr, guard_stores
+from ..stores.stored import from_zarr, guard_stores
 from .values import as_numbers, check_dtypes, fit_float32
 
 FRAMES = (pd.DataFrame, dd.DataFrame)

@@ -19,12 +19,12 @@ from scipy.linalg import pinvh
 from scipy.special import chdtrc
 from sklearn.utils import gen_batches
 
-from .._blocks.centring import project
-from .._blocks.moments import moments
-from .._data.blas import single_threaded_blas
-from .._data.block import Block
-from .moment_kernels import MomentMethod, Spectrum, decompose, slice_mean_products
-from .whitening import whiten
+from ..._blocks.centring import project
+from ..._blocks.moments import moments
+from ..._data.graph.blas import single_threaded_blas
+from ..._data.graph.block import Block
+from ..survey.whitening import whiten
+from .spectrum import MomentMethod, Spectrum, decompose, slice_mean_products
 
 LEVEL = 0.01
 MAX_DIMENSION = 10

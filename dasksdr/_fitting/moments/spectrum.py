@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._blocks.inverse_moments import Encoder, InverseMoments, inverse_moments
-from .._blocks.slices import make_slices
-from .._data.blas import single_threaded_blas
-from .._data.block import Block
-from .survey import Survey
-from .whitening import Whitening
+from ..._blocks.inverse_moments import Encoder, InverseMoments, inverse_moments
+from ..._blocks.slices import make_slices
+from ..._data.graph.blas import single_threaded_blas
+from ..._data.graph.block import Block
+from ..survey.first_read import Survey
+from ..survey.whitening import Whitening
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from typing import Any
 import dask
 import numpy as np
 
-from . import grid
+from ..graph import chunking
+from ..graph.rows import Rows
+from ..graph.tiling import tile
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
-from .rows import Rows
 from .table import LABELLED, Table, plain_table
-from .tiling import tile
 
 
 def as_rows(
@@ -53,7 +53,9 @@ def as_rows(
         response_names=responses.names,
         y_is_1d=responses.is_1d,
         lazy=features.lazy,
-        block_sizes=tuple(math.prod(grid.box_shape(box)) for box in grid.boxes(tiling.chunks)),
+        block_sizes=tuple(
+            math.prod(chunking.box_shape(box)) for box in chunking.boxes(tiling.chunks)
+        ),
         single_precision=features.single_precision,
         tiling=tiling,
     )

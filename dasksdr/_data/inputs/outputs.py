@@ -14,14 +14,14 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
-from . import grid
-from .blas import single_threaded_blas
+from ..graph import chunking
+from ..graph.blas import single_threaded_blas
+from ..graph.gather import Gathered
+from ..graph.rows import rows_with_nan
+from ..graph.tiling import tile
 from .features import Names, check_features
-from .gather import Gathered
 from .labelled import Dims, SampleDims, find_sample_dims, labelled_table, sample_sizes
-from .rows import rows_with_nan
 from .table import LABELLED, Table, plain_table
-from .tiling import tile
 from .values import as_numbers
 
 
@@ -172,7 +172,7 @@ def _map_blocks(table: Table, mapper: _Mapper) -> Any:
     name = f"{mapper.name}-{uuid4().hex}"
     chunks = (*tiling.chunks, *((width,) for width in mapper.tail))
     keys = product([name], *(range(len(sizes)) for sizes in chunks))
-    for key, box, (load,) in zip(keys, grid.boxes(tiling.chunks), tiling.loads, strict=True):
-        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load, grid.box_shape(box))
+    for key, box, (load,) in zip(keys, chunking.boxes(tiling.chunks), tiling.loads, strict=True):
+        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load, chunking.box_shape(box))
     outputs = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks)))
     return outputs if table.lazy else outputs.compute(scheduler="threads", optimize_graph=False)

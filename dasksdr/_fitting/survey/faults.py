@@ -4,9 +4,9 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from .._data.block import Block
-from .._data.rows import Rows
-from .._data.values import MISSING_GROUP
+from ..._data.graph.block import Block
+from ..._data.graph.rows import Rows
+from ..._data.inputs.values import MISSING_GROUP
 
 _MAX_LISTED = 10
 

@@ -6,10 +6,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from .._blocks.moments import Moments, moments
-from .._data.block import Block
-from .._data.rows import Rows
-from .._data.values import MISSING_GROUP
+from ..._blocks.moments import Moments, moments
+from ..._data.graph.block import Block
+from ..._data.graph.rows import Rows
+from ..._data.inputs.values import MISSING_GROUP
 from .faults import Faults, find_faults, name_columns, refuse_faults
 from .pilot import Picked, Sampler, join_picked, pilot_size
 

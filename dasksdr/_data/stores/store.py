@@ -9,14 +9,14 @@ import xarray as xr
 import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 
-from . import grid
-from .block import Block
-from .containers import as_rows
-from .labelled import SampleDims
+from ..graph import chunking
+from ..graph.block import Block
+from ..graph.rows import Rows
+from ..graph.tree import reduce_tree
+from ..inputs.containers import as_rows
+from ..inputs.labelled import SampleDims
 from .location import Location, PathLike
-from .rows import Rows
 from .sealed import Sealed, open_sealed, writing
-from .tree import reduce_tree
 
 CHUNK_BYTES = 16_000_000
 
@@ -103,12 +103,12 @@ class _Writer:
 
     def __init__(self, sealed: Sealed, features: zarr.Array, responses: zarr.Array) -> None:
         self.sealed, self.features, self.responses = sealed, features, responses
-        self.edges = grid.edges(grid.regular(features.shape[0], features.chunks[0]))
+        self.edges = chunking.edges(chunking.regular(features.shape[0], features.chunks[0]))
 
     def write_block(self, span: slice, block: Block) -> dict[int, Piece]:
         """Write the chunks that lie within the block, and return its share of the others."""
         shares = {}
-        for chunk, _, rows in grid.overlaps(self.edges, span):
+        for chunk, _, rows in chunking.overlaps(self.edges, span):
             if self.is_within(chunk, span):
                 self._write(chunk, block.X[rows], block.y[rows])
             else:  # copied, so that the block can be freed
@@ -136,10 +136,10 @@ def _write_rows(rows: Rows, writer: _Writer) -> None:
     graph = {**rows.tiling.graph, target.key: DataNode(target.key, writer)}
     last_tasks = []
     sharers = defaultdict(list)
-    for block, (span,) in enumerate(grid.boxes((rows.block_sizes,))):
+    for block, (span,) in enumerate(chunking.boxes((rows.block_sizes,))):
         key = (f"to-zarr-block-{token}", block)
         graph[key] = Task(key, _Writer.write_block, target, span, rows.block_task(block))
-        touched = [chunk for chunk, _, _ in grid.overlaps(writer.edges, span)]
+        touched = [chunk for chunk, _, _ in chunking.overlaps(writer.edges, span)]
         shared = [chunk for chunk in touched if not writer.is_within(chunk, span)]
         for chunk in shared:
             sharers[chunk].append(TaskRef(key))

@@ -16,7 +16,7 @@ from xarray.backends import BackendArray
 from xarray.backends.zarr import ZarrArrayWrapper
 from zarr.storage import LocalStore
 
-from .grid import Box, Chunks, regular
+from ..graph.chunking import Box, Chunks, regular
 
 _SOURCE = "original-"  # da.from_array keeps its source under the array's name with this prefix
 

@@ -18,7 +18,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from .grid import Box
+from ..graph.chunking import Box
 from .location import Location
 from .stored import Stored, changed_store, unseen_store
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from . import grid
-from .grid import Box
-from .values import as_codes, as_numbers
+from ..inputs.values import as_codes, as_numbers
+from . import chunking
+from .chunking import Box
 
 STRIPE_ROWS = 4096
 
@@ -71,12 +71,12 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
 def _fill(values: np.ndarray, targets: list[Box], pieces: list[np.ndarray]) -> None:
     """Copy a stripe of rows at a time, which stays in cache while each column is written to it."""
     height = max(1, STRIPE_ROWS // math.prod(values.shape[1:-1]))
-    stripes = grid.edges(grid.regular(len(values), height))
+    stripes = chunking.edges(chunking.regular(len(values), height))
     copies = []
     for target, piece in zip(targets, pieces, strict=True):
         destination = values[target]
         source = np.broadcast_to(piece, destination.shape)
-        for stripe, _, rows in grid.overlaps(stripes, target[0]):
+        for stripe, _, rows in chunking.overlaps(stripes, target[0]):
             copies.append((stripe, destination[rows], source[rows]))
     for _, destination, source in sorted(copies, key=lambda copy: copy[0]):
         destination[...] = source

@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 import xarray as xr
 
-from .stored import guard_stores
+from ..stores.stored import guard_stores
 from .table import LABELLED, Part, Table, text_names
 from .values import check_dtypes, fit_float32
 

@@ -8,12 +8,12 @@ from uuid import uuid4
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from ..inputs.values import MISSING_GROUP
 from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
 from .gather import Gathered, check_indexes
 from .tiling import Tiling
 from .tree import reduce_tree
-from .values import MISSING_GROUP
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from distributed import futures_of
 
-from .grid import Chunks
+from .chunking import Chunks
 from .tree import Graph, reduce_tree
 
 

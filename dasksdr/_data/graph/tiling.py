@@ -13,12 +13,12 @@ from typing import Any
 from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from . import grid
+from ..inputs.table import Part, Table
+from ..stores.stored import stored_source
+from . import chunking
+from .chunking import Box, Chunks
 from .gather import Layout, Place, cut, gather
-from .grid import Box, Chunks
 from .lazy import Chunked, has_unknown_length, materialise
-from .stored import stored_source
-from .table import Part, Table
 from .tree import Graph
 
 
@@ -43,12 +43,14 @@ def tile(tables: list[Table], *, keep_chunks: bool = False) -> Tiling:
     chunks = _finest_chunks(tables[0], chunked)
     if not keep_chunks:
         row_bytes = 8 * sum(table.width for table in tables[:2])  # weights must not move blocks
-        chunks = grid.plan(chunks, row_bytes, grid.MAX_BYTES if lazy else grid.IN_MEMORY_BYTES)
+        chunks = chunking.plan(
+            chunks, row_bytes, chunking.MAX_BYTES if lazy else chunking.IN_MEMORY_BYTES
+        )
 
     known = [part for part in lazy if part not in chunked]
     reads, found = materialise([_read_by(part, lazy[part].width, chunks) for part in known])
     chunked.update(zip(known, found, strict=True))
-    return Tiling(chunks, *_load_tasks(tables, grid.boxes(chunks), graph | reads, chunked))
+    return Tiling(chunks, *_load_tasks(tables, chunking.boxes(chunks), graph | reads, chunked))
 
 
 def _with_length(table: Table, chunked: dict[Part, Chunked]) -> Table:
@@ -101,8 +103,8 @@ def _read_by(part: Part, table_width: int, chunks: Chunks) -> Any:
     unit_rows = math.prod(source.unit[axis] for axis in sample_axes)
     block_rows = math.prod(max(wanted[axis]) for axis in sample_axes)
     itemsize = source.dtype.itemsize
-    huge = math.prod(source.unit) * itemsize > grid.MAX_BYTES
-    wide = unit_rows * table_width * itemsize > grid.MAX_BYTES
+    huge = math.prod(source.unit) * itemsize > chunking.MAX_BYTES
+    wide = unit_rows * table_width * itemsize > chunking.MAX_BYTES
     if huge or (unit_rows > block_rows and not wide):
         return part.data
     return source.to_dask(tuple(wanted[axis] for axis in range(source.ndim)))
@@ -140,7 +142,7 @@ def _load_tasks(
     loads: list[list[Task]] = [[] for _ in boxes]
     for table in tables:
         for load, box, pieces in zip(loads, boxes, found[table.role], strict=True):
-            shape = (*grid.box_shape(box), table.width)
+            shape = (*chunking.box_shape(box), table.width)
             layout = Layout(table.role, shape, [place for place, _ in pieces])
             load.append(Task(None, gather, layout, *(absorb(chunk) for _, chunk in pieces)))
     return graph, loads
@@ -155,14 +157,14 @@ def _pieces(
     for part in table.parts:
         lazy = chunked.get(part)
         chunks = lazy.chunks if lazy else tuple((length,) for length in part.data.shape)
-        edges = [grid.edges(sizes) for sizes in chunks]
+        edges = [chunking.edges(sizes) for sizes in chunks]
         order = [part.axes.index(axis) for axis in range(len(chunks))]
         for found, box in zip(pieces, boxes, strict=True):
             spans = (*box, slice(0, part.width))
             hits = (
                 [(0, span, slice(0, span.stop - span.start))]
                 if axis is None
-                else grid.overlaps(edges[axis], span)
+                else chunking.overlaps(edges[axis], span)
                 for axis, span in zip(part.axes, spans, strict=True)
             )
             for hit in product(*hits):
@@ -172,7 +174,7 @@ def _pieces(
                 if lazy is None:
                     # Cut here, so that no task carries more of an array in memory than it needs.
                     place = Place(None, target, part.axes, part.name, None)
-                    whole = grid.box_shape(source) == part.data.shape
+                    whole = chunking.box_shape(source) == part.data.shape
                     data = part.data if whole else cut(part.data, source)
                     found.append((place, DataNode(None, data)))
                     continue

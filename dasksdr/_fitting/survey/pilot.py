@@ -9,8 +9,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from pandas.util import hash_array
 
-from .._data import grid
-from .._data.block import Block
+from ..._data.graph import chunking
+from ..._data.graph.block import Block
 
 PILOT_ROWS = 100_000
 PILOT_BYTES = 256_000_000
@@ -34,14 +34,14 @@ class Sampler:
     Rows are numbered in C order over the sample dimensions, whatever the blocks are.
     """
 
-    def __init__(self, chunks: grid.Chunks, n_runs: int, seed: int) -> None:
-        self.edges = [np.array(grid.edges(sizes)) for sizes in chunks]
+    def __init__(self, chunks: chunking.Chunks, n_runs: int, seed: int) -> None:
+        self.edges = [np.array(chunking.edges(sizes)) for sizes in chunks]
         self.run_length = math.prod(map(sum, chunks)) / n_runs
         self.seed = seed
 
     def pick(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions of a block's sampled rows, and their numbers."""
-        starts, length = grid.lines(self.edges, chunk)
+        starts, length = chunking.lines(self.edges, chunk)
         numbers = self._candidates(starts[:, None], length)
         offsets = numbers - starts[:, None]
         inside = (offsets >= 0) & (offsets < length)

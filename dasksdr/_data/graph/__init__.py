@@ -1,0 +1,1 @@
+"""Blocks of rows, and the Dask graphs that read and reduce them."""

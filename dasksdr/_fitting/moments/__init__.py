@@ -1,0 +1,1 @@
+"""SIR, SAVE and PHD."""

@@ -1,0 +1,1 @@
+"""The first read: moments, faults, the pilot and whitening."""
