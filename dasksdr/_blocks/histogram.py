@@ -67,8 +67,9 @@ class Histogram:
         sums = [np.bincount(cells, term, int(np.prod(shape))) for term in terms]
         return cls(bins, np.reshape(sums, (-1, *shape)))
 
-    def __add__(self, other: "Histogram") -> "Histogram":
-        return Histogram(self.bins, self.sums + other.sums)
+    @classmethod
+    def merge(cls, parts: list["Histogram"]) -> "Histogram":
+        return cls(parts[0].bins, np.sum([part.sums for part in parts], axis=0))
 
     @property
     def _inside(self) -> np.ndarray:

@@ -15,6 +15,10 @@ class Moments:
     mean: np.ndarray  # (p,)
     scatter: np.ndarray  # Σ w (x − mean)(x − mean)': (p, p), or only its diagonal
 
+    @staticmethod
+    def merge(parts: list["Moments"]) -> "Moments":
+        return sum(parts[1:], parts[0])
+
     def __add__(self, other: "Moments") -> "Moments":
         if self.weight == 0 or other.weight == 0:
             return self if other.weight == 0 else other

@@ -19,9 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.centring import project
 from .._data.inputs.containers import as_rows
-from .._data.inputs.labelled import SampleDims, find_sample_dims
+from .._data.inputs.labelled import SampleDims
 from .._data.inputs.outputs import map_rows
-from .._data.inputs.table import LABELLED
 from .._data.stores.location import PathLike
 from .._data.stores.model_store import read_model, write_model
 from .._fitting.survey.faults import name_columns
@@ -161,7 +160,9 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         self._validate_params()
         with progress(type(self).__name__, self.verbose) as announce:
-            self._fit_survey(self._survey(X, y, sample_weight, groups), announce)
+            found = self._survey(X, y, sample_weight, groups)
+            self._fit_survey(found, announce)
+        self.n_reads_ = found.rows.n_reads
         return self
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
@@ -192,8 +193,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_responses_ = rows.n_responses
         self.response_names_ = rows.response_names
         self.y_is_1d_ = rows.y_is_1d
-        labelled = isinstance(X, LABELLED)
-        self.sample_dims_ = find_sample_dims(X, self.sample_dims, y) if labelled else ()
+        self.sample_dims_ = rows.dims
         self.n_samples_ = found.n_samples
         self.n_dropped_ = found.n_dropped
         self.dimension_evidence_: pd.DataFrame | None = None

@@ -152,7 +152,6 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
             columns=["stage", *Record._fields],
         ).rename_axis("round")
         self.n_iter_ = len(fit.rounds) if fit else 0
-        self.n_reads_ = 1 + (fit.reads if fit else 0)
         self.converged_ = fit.converged if fit else True
         self.bandwidth_ = float(f"{gmean(fit.bandwidth):.12g}") if fit else np.nan
         if fit is None:

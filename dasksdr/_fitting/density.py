@@ -1,9 +1,8 @@
 """Bin the responses against the indices: one read to place the bins, and one to fill them."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +50,7 @@ def bin_rows(
         profile_bins=cover(indices, min(coarse, 32)),
         plane_bins=cover(indices[:2], coarse),
     )
-    if found.pilot_is_everything:
-        return binner(found.pilot), n
-    return found.rows.reduce(binner, _add, name="bin-rows"), n
+    return found.rows.reduce(binner, name="bin-rows"), n
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,3 @@ class _Binner:
                     tuple(self.plane_bins), list(indices[:2]), values=[y]
                 )
         return histograms
-
-
-def _add(parts: list[Histograms]) -> Histograms:
-    return {view: reduce(operator.add, (part[view] for part in parts)) for view in parts[0]}

@@ -1,8 +1,7 @@
 """R² in one read."""
 
-import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +14,7 @@ Predict = Callable[[np.ndarray], np.ndarray]
 
 
 def r_squared(rows: Rows, predict: Predict, missing: str) -> float:
-    faults, sums = rows.reduce(partial(_errors, predict), _add, name="score")
+    faults, sums = rows.reduce(partial(_errors, predict), name="score")
     refuse_faults(faults, rows, missing)
     y_variance, error_variance = np.split(sums.covariance, 2)
     errors = error_variance + np.split(sums.mean, 2)[1] ** 2
@@ -29,8 +28,3 @@ def _errors(predict: Predict, block: Block) -> tuple[Faults, Moments]:
     block = block if usable.all() else block.take(usable)
     values = np.hstack([block.y, block.y - predict(block.X)])
     return faults, moments(values, block.weight, diagonal=True)
-
-
-def _add(parts: list[tuple[Faults, Moments]]) -> tuple[Faults, Moments]:
-    faults, sums = zip(*parts, strict=True)
-    return reduce(operator.add, faults), reduce(operator.add, sums)

@@ -17,6 +17,7 @@ class Block:
     weight: np.ndarray | None = None  # (n,) float64
     groups: np.ndarray | None = None  # (n,) uint64, one code for each cluster label
     chunk: int = 0  # position among the blocks of the data
+    numbers: np.ndarray | None = None  # (n,) int64, each row's place in C order over the samples
 
     def __len__(self) -> int:
         return len(self.X)

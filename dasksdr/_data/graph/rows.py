@@ -1,7 +1,8 @@
 """Aligned blocks of rows, and one read of them as a map and a tree reduction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Generic, TypeVar
 from uuid import uuid4
 
@@ -9,13 +10,22 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..inputs.values import MISSING_GROUP
+from . import chunking
 from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
 from .gather import Gathered, check_indexes
+from .reduction import add_up
 from .tiling import Tiling
 from .tree import reduce_tree
 
 T = TypeVar("T")
+
+
+@dataclass
+class ReadCount:
+    """Shared by all the Rows that come from the same data."""
+
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,21 @@ class Rows:
     block_sizes: tuple[int, ...]  # before any rows are dropped
     single_precision: bool  # whether float32 holds every feature exactly
     tiling: Tiling = field(repr=False)
+    dims: tuple[Hashable, ...] = ()  # the names of the sample dimensions, for xarray input
+    keep_chunks: bool = False
     steps: tuple[Callable[[Block], Block], ...] = ()
+    held: tuple[Block, ...] = field(default=(), repr=False)  # if any, they replace the source
+    reads: ReadCount = field(default_factory=ReadCount)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the grid of samples, which `Block.numbers` runs through in C order."""
+        return tuple(map(sum, self.tiling.chunks))
+
+    @property
+    def n_reads(self) -> int:
+        """The passes over the user's data so far."""
+        return self.reads.count
 
     @property
     def n_rows(self) -> int:
@@ -49,14 +73,35 @@ class Rows:
         """Leave out rows with NaN in X, y or the weights, or with no group label."""
         return self.map(_drop_incomplete)
 
+    def holding(self, everything: Block) -> "Rows":
+        """The same rows, served from memory. `everything` has them all, after the steps."""
+        if not self.keep_chunks:
+            return replace(self, steps=(), held=(everything,))
+        assert everything.numbers is not None
+        positions = np.unravel_index(everything.numbers, self.shape)
+        along = [
+            np.searchsorted(np.cumsum(sizes), position, side="right")
+            for sizes, position in zip(self.tiling.chunks, positions, strict=True)
+        ]
+        chunks = np.ravel_multi_index(along, [len(sizes) for sizes in self.tiling.chunks])
+        order = np.argsort(chunks, kind="stable")
+        spans = np.split(order, np.searchsorted(chunks[order], range(1, len(self.block_sizes))))
+        held = tuple(replace(everything.take(rows), chunk=i) for i, rows in enumerate(spans))
+        return replace(self, steps=(), held=held)
+
     def reduce(
-        self, func: Callable[[Block], T], combine: Callable[[list[T]], T], *, name: str
+        self, func: Callable[[Block], T], combine: Callable[[list[T]], T] = add_up, *, name: str
     ) -> T:
-        """Read the data once: `func` on every block, then `combine` on neighbours, in order.
+        """Pass over the rows once: `func` on every block, then `combine` on neighbours, in order.
 
         Blocks may be empty. With a single block, `combine` is not called.
         """
         job = _Job(self.steps, func)
+        if self.held:
+            with limit_from_this_thread():
+                return reduce(lambda total, part: combine([total, part]), map(job, self.held))
+
+        self.reads.count += 1
         if not self.lazy and len(self.block_sizes) == 1:
             with limit_from_this_thread():
                 return job(self.block_task(0)({}))
@@ -73,7 +118,27 @@ class Rows:
 
     def block_task(self, chunk: int) -> Task:
         """A task that gives one Block, before any steps, from the keys of `tiling.graph`."""
-        return Task(None, _make_block, chunk, *self.tiling.loads[chunk])
+        position = _Position(chunk, self._boxes[chunk], self.shape)
+        return Task(None, _make_block, position, *self.tiling.loads[chunk])
+
+    @cached_property
+    def _boxes(self) -> list[chunking.Box]:
+        return chunking.boxes(self.tiling.chunks)
+
+
+@dataclass(frozen=True)
+class _Position:
+    """Where a block lies on the grid of samples."""
+
+    chunk: int
+    box: chunking.Box
+    shape: tuple[int, ...]
+
+    def numbers(self) -> np.ndarray:
+        numbers = np.arange(self.box[0].start, self.box[0].stop)
+        for span, length in zip(self.box[1:], self.shape[1:], strict=True):
+            numbers = np.add.outer(length * numbers, np.arange(span.start, span.stop)).ravel()
+        return numbers
 
 
 @dataclass(frozen=True)
@@ -91,14 +156,15 @@ class _Job(Generic[T]):
             return self(block)
 
 
-def _make_block(chunk: int, *loaded: Gathered) -> Block:
+def _make_block(position: _Position, *loaded: Gathered) -> Block:
     gathered = {item.role: item for item in loaded}
     check_indexes(loaded)
     weight, groups = (
         gathered[role].values[:, 0] if role in gathered else None
         for role in ("sample_weight", "groups")
     )
-    return Block(gathered["X"].values, gathered["y"].values, weight, groups, chunk)
+    X, y = gathered["X"].values, gathered["y"].values
+    return Block(X, y, weight, groups, position.chunk, position.numbers())
 
 
 def rows_with_nan(values: np.ndarray) -> np.ndarray:

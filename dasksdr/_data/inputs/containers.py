@@ -8,7 +8,8 @@ import dask
 import numpy as np
 
 from ..graph import chunking
-from ..graph.rows import Rows
+from ..graph.lazy import has_unknown_length
+from ..graph.rows import ReadCount, Rows
 from ..graph.tiling import tile
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
 from .table import LABELLED, Table, plain_table
@@ -46,6 +47,7 @@ def as_rows(
 
     tiling = tile(tables, keep_chunks=keep_chunks)
     features, responses = tables[:2]
+    counted = any(part.lazy and has_unknown_length(part.data) for t in tables for part in t.parts)
     return Rows(
         n_features=features.width,
         n_responses=responses.width,
@@ -58,6 +60,9 @@ def as_rows(
         ),
         single_precision=features.single_precision,
         tiling=tiling,
+        dims=find_sample_dims(X, sample_dims, y) if isinstance(X, LABELLED) else (),
+        keep_chunks=keep_chunks,
+        reads=ReadCount(int(counted)),
     )
 
 

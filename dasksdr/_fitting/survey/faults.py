@@ -1,6 +1,6 @@
 """Count the values that a fit cannot use, and tell the user what to do about them."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,9 +20,6 @@ class Faults:
     negative_weights: int = 0
     incomplete_rows: int = 0
     weightless_rows: int = 0  # complete, but of zero weight
-
-    def __add__(self, other: "Faults") -> "Faults":
-        return Faults(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
 def find_faults(block: Block) -> tuple[Faults, np.ndarray]:

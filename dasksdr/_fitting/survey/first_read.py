@@ -1,8 +1,7 @@
 """The first read of the data: moments, bad values and a pilot sample."""
 
-import operator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
 from ..._data.inputs.values import MISSING_GROUP
 from .faults import Faults, find_faults, name_columns, refuse_faults
-from .pilot import Picked, Sampler, join_picked, pilot_size
+from .pilot import Sampler, join_picked, pilot_size
 
 # Dropped rows thin the pilot. Below this share of its intended size, it is worth another read.
 _MIN_PILOT_SHARE = 0.25
@@ -40,17 +39,8 @@ class _Findings:
     X: Moments
     y: Moments
     faults: Faults
-    usable_chunks: list[int]  # only the first is kept
-    samples: list[Picked]
-
-    def __add__(self, other: "_Findings") -> "_Findings":
-        return _Findings(
-            self.X + other.X,
-            self.y + other.y,
-            self.faults + other.faults,
-            self.usable_chunks or other.usable_chunks,
-            self.samples + other.samples,
-        )
+    usable_chunks: list[int]
+    samples: list[Block]
 
 
 def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
@@ -59,7 +49,7 @@ def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
     def read(n_runs: int) -> _Findings:
         sampler = Sampler(rows.tiling.chunks, n_runs, seed)
         inspect = partial(_inspect, sampler=sampler, diagonal=not covariance)
-        return rows.reduce(inspect, partial(reduce, operator.add), name="survey")
+        return rows.reduce(inspect, name="survey")
 
     wanted = pilot_size(rows.n_features + rows.n_responses)
     found = read(wanted)
@@ -70,13 +60,14 @@ def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
     _refuse_degenerate(rows, n_samples, variance, np.diag(found.y.covariance))
 
     samples = found.samples
-    if sum(len(sample.rows) for sample in samples) < min(_MIN_PILOT_SHARE * wanted, n_samples):
+    if sum(len(sample) for sample in samples) < min(_MIN_PILOT_SHARE * wanted, n_samples):
         samples = read(wanted * rows.n_rows // n_samples).samples
     pilot = join_picked(samples)
 
     usable = rows.complete() if faults.incomplete_rows else rows
+    usable = usable.map(_drop_weightless) if faults.weightless_rows else usable
     return Survey(
-        rows=usable.map(_drop_weightless) if faults.weightless_rows else usable,
+        rows=usable.holding(pilot) if len(pilot) == n_samples else usable,
         n_samples=n_samples,
         n_dropped=faults.incomplete_rows,
         total_weight=found.X.weight,
@@ -95,7 +86,7 @@ def _inspect(block: Block, *, sampler: Sampler, diagonal: bool) -> _Findings:
     def summarise(block: Block) -> tuple[Moments, Moments]:
         return moments(block.X, block.weight, diagonal=diagonal), moments(block.y, block.weight)
 
-    picked, numbers = sampler.pick(block.chunk)
+    picked, _ = sampler.pick(block.chunk)
     faults, usable = Faults(), block
     X, y = summarise(block)
     # Finite moments prove that all values are finite, so a clean block is never searched.
@@ -106,10 +97,10 @@ def _inspect(block: Block, *, sampler: Sampler, diagonal: bool) -> _Findings:
         and (block.groups is None or np.all(block.groups != MISSING_GROUP))
     ):
         faults, mask = find_faults(block)
-        picked, numbers, usable = picked[mask[picked]], numbers[mask[picked]], block.take(mask)
+        picked, usable = picked[mask[picked]], block.take(mask)
         X, y = summarise(usable)
     sample = usable if len(picked) == len(usable) else block.take(picked)
-    samples = [Picked(sample, numbers)] if sample else []
+    samples = [sample] if sample else []
     return _Findings(X, y, faults, [block.chunk] if len(usable) else [], samples)
 
 

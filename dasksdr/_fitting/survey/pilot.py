@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -18,13 +18,6 @@ PILOT_BYTES = 256_000_000
 
 def pilot_size(n_columns: int) -> int:
     return max(1, min(PILOT_ROWS, PILOT_BYTES // (8 * n_columns)))
-
-
-class Picked(NamedTuple):
-    """Rows of the pilot, and their numbers in the C order of all samples."""
-
-    rows: Block
-    numbers: np.ndarray
 
 
 class Sampler:
@@ -60,13 +53,12 @@ class Sampler:
         return first + hashes.reshape(runs.shape) % (stop - first)
 
 
-def join_picked(picked: list[Picked]) -> Block:
+def join_picked(blocks: list[Block]) -> Block:
     """One block with the rows of all, in the order of their numbers."""
-    blocks = [part.rows for part in picked]
     fields = [name for name, value in vars(blocks[0]).items() if np.ndim(value) > 0]
     joined: dict[str, Any] = {name: _join([getattr(b, name) for b in blocks]) for name in fields}
     pilot = Block(**joined)
-    numbers = np.concatenate([part.numbers for part in picked])
+    numbers = joined["numbers"]
     return pilot if np.all(np.diff(numbers) > 0) else pilot.take(np.argsort(numbers))
 
 
