@@ -15,12 +15,18 @@ from dasksdr import datasets
 PAPER_MODELS = ["example1", "example2", "model18", "model19", "model20", "model21"]
 
 draws_share = 1.0
+only: list[str] = []
 
 
 def simulate(name: str, n: int, seed: int, **options: Any) -> Simulated:
     if name in PAPER_MODELS:
         return getattr(datasets, f"make_{name}")(n, random_state=seed, **options)
     return MODELS[name](n, seed)
+
+
+def selected(names: Iterable[str]) -> list[str]:
+    """The cases among `names` that the command line asks for with --only, or all of them."""
+    return [name for name in names if not only or name in only]
 
 
 def repeat(draw: Callable[..., Any], count: int, *args: Any, **kwargs: Any) -> np.ndarray:
@@ -51,14 +57,15 @@ def print_table(title: str, header: list[str], rows: Iterable[Iterable[Any]]) ->
 
 def run(description: str | None, *sections: Callable[[], None]) -> None:
     """Run the sections named on the command line, or all of them."""
-    global draws_share
+    global draws_share, only
     by_name = {section.__name__: section for section in sections}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(by_name)}")
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of draws")
+    parser.add_argument("--only", nargs="+", default=[], help="cases, in scripts that name them")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(by_name):
         parser.error(f"no such section: {', '.join(unknown)}")
-    draws_share = arguments.share
+    draws_share, only = arguments.share, arguments.only
     for name in arguments.sections or by_name:
         by_name[name]()
