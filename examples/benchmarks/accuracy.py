@@ -6,7 +6,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import r_mave
+import r_peers
 import real_data
 from harness import mean_and_error, print_table, repeat, run, simulate
 from models import MODELS
@@ -27,7 +27,7 @@ def distance(
 
 def peer_distance(seed: int, name: str, n: int) -> float:
     X, y, truth = simulate(name, n, seed)
-    return subspace_distance(r_mave.fit(X, y, len(truth))[0], truth)
+    return subspace_distance(r_peers.mave(X, y, len(truth))[0], truth)
 
 
 def examples() -> None:
@@ -50,7 +50,7 @@ def other_models() -> None:
         for name in MODELS:
             ours = [repeat(distance, 20, name, 2_000, solver=solver).mean() for solver in SOLVERS]
             row = [name, len(simulate(name, 10, 0)[2]), f"{ours[0]:.4f}"]
-            if not r_mave.available():
+            if not r_peers.available("MAVE"):
                 yield [*row, NO_PEER, "", ""]
                 continue
             peer = repeat(peer_distance, 20, name, 2_000).mean()
@@ -77,12 +77,14 @@ def real_tables() -> None:
                 cell = f"{worst:.3f}" + (
                     "" if all(fit.converged_ for fit in fits) else " (not converged)"
                 )
-                if r_mave.available():
-                    cell += f" / {real_data.score(r_mave.fit(X_train, y_train, d)[0], *split):.3f}"
+                if r_peers.available("MAVE"):
+                    cell += (
+                        f" / {real_data.score(r_peers.mave(X_train, y_train, d)[0], *split):.3f}"
+                    )
                 cells.append(cell)
             yield [name, f"{len(y_train):,}", *cells]
 
-    peer = "R MAVE" if r_mave.available() else f"R MAVE {NO_PEER}"
+    peer = "R MAVE" if r_peers.available("MAVE") else f"R MAVE {NO_PEER}"
     title = f"Held-out score on real data: the worse of the two solvers / {peer}"
     print_table(title, ["Table", "Rows", "d = 1", "d = 2", "d = 3"], rows())
 
@@ -96,14 +98,14 @@ def score_gaps(seed: int, name: str) -> list[float]:
         real_data.score(
             SemiparametricSDR(d, verbose=False).fit(X_train, y_train).components_, *split
         )
-        - real_data.score(r_mave.fit(X_train, y_train, d)[0], *split)
+        - real_data.score(r_peers.mave(X_train, y_train, d)[0], *split)
         for d in (1, 2, 3)
     ]
 
 
 def other_splits() -> None:
     """On small tables, one split's score is noisier than the differences between methods."""
-    if not r_mave.available():
+    if not r_peers.available("MAVE"):
         print(f"\nNo comparison over other splits: R MAVE is {NO_PEER}.")
         return
     names = ["concrete", "ames", "colleges", "doctor_visits"]

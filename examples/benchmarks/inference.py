@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import r_mave
+import r_peers
 from harness import mean_and_error, print_table, repeat, run, simulate
 from models import MODELS, spread_only_direction
 
@@ -106,7 +106,7 @@ def spread_fit(seed: int, subspace: str) -> tuple[int, float]:
 
 def spread_peer(seed: int) -> float:
     X, y, truth = spread_only_direction(10_000, seed)
-    return subspace_distance(r_mave.fit(X, y, 2, "CSMAVE")[0], truth)
+    return subspace_distance(r_peers.mave(X, y, 2, "CSMAVE")[0], truth)
 
 
 def central() -> None:
@@ -115,7 +115,9 @@ def central() -> None:
             chosen, distances = repeat(spread_fit, 30, subspace).T
             right = f"{np.sum(chosen == d)} / {len(chosen)}"
             yield [subspace, right, mean_and_error(distances), f"{distances[:3].mean():.4f}"]
-        peer = f"{repeat(spread_peer, 3).mean():.4f}" if r_mave.available() else "not installed"
+        peer = (
+            f"{repeat(spread_peer, 3).mean():.4f}" if r_peers.available("MAVE") else "not installed"
+        )
         yield ["R CSMAVE, d = 2 given", "", "", peer]
 
     header = ["Subspace", "True d chosen", "Distance", "On the first 3 draws"]

@@ -139,6 +139,12 @@ def hotel_rates() -> Table:
     return _with_dummies(table[stay + setting]), table["avg_price_per_room"]
 
 
+def computing_jobs() -> Table:
+    """Which of four classes of run time each of 4,331 jobs fell in; two features are text."""
+    table = _load("modeldata", "hpc_data")
+    return table.drop(columns="class"), table["class"]
+
+
 LARGE_TABLES: dict[str, Callable[[], Table]] = {
     load.__name__: load
     for load in [

@@ -19,7 +19,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import r_mave
+import r_peers
 import real_data
 import xarray as xr
 from harness import print_table, run, simulate
@@ -73,11 +73,11 @@ def against_r() -> None:
                 options.get("solver", estimator.__name__),
                 f"{ours:.3f}",
             ]
-            if not r_mave.available():
+            if not r_peers.available("MAVE"):
                 yield [*row, "not installed", ""]
                 continue
             if (name, n) not in peer_seconds:
-                peer_seconds[name, n] = r_mave.fit(X, y, len(truth))[1]
+                peer_seconds[name, n] = r_peers.mave(X, y, len(truth))[1]
             yield [*row, f"{peer_seconds[name, n]:.1f}", f"{peer_seconds[name, n] / ours:.0f}×"]
 
     header = ["Model", "N", "d", "Estimator", "Ours", "R MAVE", "Faster by"]
