@@ -1,7 +1,9 @@
 """Stores read back exactly as written, or not at all."""
 
+import itertools
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import dask.array as da
@@ -193,41 +195,100 @@ def test_overwriting_must_be_asked_for(store):
 
 
 def test_a_failed_overwrite_leaves_the_old_store(store):
+    before = files_in(store.parent)
     with pytest.raises(RuntimeError, match="lost the source"):
         to_zarr(failing(), Y, store, overwrite=True)
     assert_holds(store)
-    assert list(store.parent.iterdir()) == [store]
+    assert files_in(store.parent) == before
 
 
-class FullDisk(MemoryFileSystem):
-    """Storage that fills up while a new store is moved into place."""
+def files_in(folder):
+    return sorted(str(file.relative_to(folder)) for file in folder.rglob("*"))
 
-    protocol = "fulldisk"
+
+class Mortal(MemoryFileSystem):
+    """Storage whose writer dies after some changes, and so cannot even clear up."""
+
+    protocol = "mortal"
+    changes_left = np.inf
 
     @classmethod
     def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("fulldisk://"))
+        return super()._strip_protocol(path.removeprefix("mortal://"))
 
-    def cp_file(self, path1, path2, **options):
-        if ".new-" in path1 and "/y/" in path1:
-            raise OSError("no space left")
-        super().cp_file(path1, path2, **options)
+    def _change(self, method, *args, **options):
+        Mortal.changes_left -= 1
+        if Mortal.changes_left < 0:
+            raise OSError("killed")
+        return method(*args, **options)
+
+    def pipe_file(self, *args, **options):
+        self._change(super().pipe_file, *args, **options)
+
+    def cp_file(self, *args, **options):
+        self._change(super().cp_file, *args, **options)
+
+    def rm_file(self, *args, **options):
+        self._change(super().rm_file, *args, **options)
 
 
-def test_a_failed_swap_puts_the_old_store_back(tmp_path):
-    fsspec.register_implementation("fulldisk", FullDisk, clobber=True)
-    url = f"fulldisk://{tmp_path.name}/table.zarr"
+def test_an_overwrite_killed_at_any_step_leaves_a_whole_store_and_is_cleared_up(tmp_path):
+    fsspec.register_implementation("mortal", Mortal, clobber=True)
+    fs, url = Mortal(), f"mortal://{tmp_path.name}/table.zarr"
     to_zarr(X, Y, url)
-    with pytest.raises(OSError, match="no space left"):
-        to_zarr(X + 1, Y, url, overwrite=True)
-    assert_holds(url)
+    clean, survivors = fs.find(tmp_path.name), []
+    for changes in itertools.count():
+        to_zarr(FRAME[NAMES], Y, url, overwrite=True)
+        Mortal.changes_left = changes
+        with suppress(OSError):
+            to_zarr(X + 1, Y + 1, url, overwrite=True)
+        killed, Mortal.changes_left = Mortal.changes_left < 0, np.inf
+        features, y = open_zarr(url)
+        shift = int(y[0])
+        survivors.append(shift)
+        to_zarr(features.data, y.data, url, overwrite=True)
+        assert_holds(url, X + shift, Y + shift)
+        assert fs.find(tmp_path.name) == clean
+        if not killed:
+            break
+    assert survivors == sorted(survivors) and min(map(survivors.count, (0, 1))) > 5
+
+
+@pytest.mark.parametrize("protocol", ["file", "memory"])
+@pytest.mark.parametrize("name", ["run[1].zarr", "run?.zarr", "run*"])
+def test_a_path_is_not_a_pattern(tmp_path, protocol, name):
+    other, url = f"{protocol}://{tmp_path}/run1.zarr", f"{protocol}://{tmp_path}/{name}"
+    to_zarr(X, Y, other)
+    to_zarr(X + 1, Y, url)
+    to_zarr(X + 2, Y, url, overwrite=True)
+    assert_holds(other)
+    assert_holds(url, X + 2)
+
+
+def test_zarrs_default_format_does_not_matter(path):
+    with zarr.config.set({"default_zarr_format": 2}):
+        to_zarr(FRAME[NAMES], Y, path / "table")
+        write_model(MODEL, path / "model")
+        assert_holds(path / "table")
+        xr.testing.assert_identical(read_model(path / "model"), MODEL)
+    assert not list(path.rglob(".z*"))
+
+
+@pytest.mark.parametrize("mode", ["a", "r"])
+def test_an_array_in_a_zip_file(tmp_path, mode):
+    with zarr.storage.ZipStore(tmp_path / "x.zip", mode="w") as zipped:
+        zarr.create_array(zipped, data=X, chunks=(4, 3))
+    with zarr.storage.ZipStore(tmp_path / "x.zip", mode=mode) as zipped:
+        array = zarr.open_array(zipped, mode=mode)
+        assert count_complete(array, Y) == count_complete(da.from_zarr(array), Y) == 9
 
 
 def test_a_store_can_be_overwritten_from_itself(store):
     features, y = open_zarr(store)
+    before = files_in(store.parent)
     to_zarr(features[:5] + 1, y[:5], store, overwrite=True)
     assert_holds(store, X[:5] + 1, Y[:5])
-    assert list(store.parent.iterdir()) == [store]
+    assert files_in(store.parent) == before
     with pytest.raises(OSError, match="has changed since it was opened"):
         features.compute()
 
@@ -268,8 +329,8 @@ def test_an_empty_folder_is_free(tmp_path):
 
 
 def test_a_newer_version_is_refused(store):
-    edit_header(store, version=2)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade dasksdr"):
+    edit_header(store, version=3)
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade dasksdr"):
         open_zarr(store)
 
 

@@ -1,67 +1,130 @@
-"""Where a store lives, and how a new one safely takes the place of an old one."""
+"""Where a store lives, and the few things that we do to its files.
+
+Files are named one by one, as fsspec's `mv` and `rm` expand ``[]*?`` and stumble over the folders
+of object storage. Reading never lists, as some servers cannot and listings are cached.
+"""
 
 import os
-from dataclasses import dataclass, replace
-from typing import Any
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore
+
+from .secrets import redact, split_login
 
 PathLike = str | os.PathLike[str]
 
+_REQUESTS_AT_ONCE = 16
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Location:
     fs: fsspec.AbstractFileSystem
     path: str  # absolute, as workers may have another working directory
+    options: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, url: PathLike, storage_options: dict[str, Any] | None) -> "Location":
-        fs, path = fsspec.url_to_fs(os.fspath(url), **(storage_options or {}))
-        # A link to a store should still lead to it after an overwrite.
-        return cls(fs, os.path.realpath(path) if isinstance(fs, LocalFileSystem) else path)
+    @staticmethod
+    def of(url: PathLike, storage_options: dict[str, Any] | None) -> "Location":
+        url, options = split_login(os.fspath(url), storage_options or {})
+        fs, path = fsspec.url_to_fs(url, **options)
+        if isinstance(fs, LocalFileSystem):
+            return _Folder(fs, os.path.realpath(path))
+        return Location(fs, path.rstrip("/"), options)
 
-    def __str__(self) -> str:
-        local = isinstance(self.fs, LocalFileSystem)
-        return self.path if local else self.fs.unstrip_protocol(self.path)
+    def __repr__(self) -> str:
+        return redact(self.fs.unstrip_protocol(self.path))
 
-    def zarr_store(self, *, read_only: bool) -> Store:
-        if isinstance(self.fs, LocalFileSystem):  # faster, and it writes each file atomically
-            return LocalStore(self.path, read_only=read_only)
-        return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=f"{self.path}/{name}")
 
-    def read(self, key: str) -> bytes:
-        return self.fs.cat_file(f"{self.path}/{key}")
+    def read(self) -> bytes | None:
+        """The file as it is now, or None if there is none."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._request(self.fs.cat_file, self.path)
+        return None
 
-    def holds(self, key: str) -> bool:
-        return self.fs.exists(f"{self.path}/{key}")
+    def write(self, content: bytes) -> None:
+        """Readers see the old file or the new one, never a part."""
+        self._request(self.fs.pipe_file, self.path, content)
+
+    def children(self) -> list[str]:
+        """The names of the files and folders in this folder."""
+        self.fs.invalidate_cache()
+        with suppress(FileNotFoundError):
+            paths = self._request(self.fs.ls, self.path, detail=False)
+            # Object storage may list a marker for the folder itself.
+            inside = (path.rstrip("/") for path in paths if path.rstrip("/") != self.path)
+            return sorted({path.rpartition("/")[2] for path in inside})
+        return []
 
     def is_free(self) -> bool:
         """Whether nothing is here but perhaps an empty folder."""
-        fs, path = self.fs, self.path
-        return not fs.exists(path) or (fs.isdir(path) and not fs.ls(path))
-
-    def sibling(self, suffix: str) -> "Location":
-        return replace(self, path=f"{self.path.rstrip('/')}.{suffix}")
+        return not (self.children() or self._request(self.fs.isfile, self.path))
 
     def remove(self) -> None:
-        if self.fs.exists(self.path):
-            self.fs.rm(self.path, recursive=True)
+        """Delete this folder, if it is there."""
+        self._for_each(self.fs.rm_file, self._files())
 
-    def replace_with(self, new: "Location", backup: "Location") -> None:
-        """Swap by two moves, between which the old store is whole at `backup`."""
+    def copy_to(self, target: "Location") -> None:
+        def copy(file: str) -> None:
+            self.fs.cp_file(file, target.path + file.removeprefix(self.path))
+
+        self._for_each(copy, self._files())
+
+    def _files(self) -> list[str]:
+        self.fs.invalidate_cache()
+        found = self._request(self.fs.find, self.path)
+        return [file for file in found if file.startswith(f"{self.path}/")]
+
+    def _for_each(self, action: Callable[[str], object], files: Iterable[str]) -> None:
+        # Only the asynchronous file systems are known to take requests from several threads.
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if self.fs.async_impl else 1) as pool:
+            list(pool.map(lambda file: self._request(action, file), files))
+
+    def _request(self, action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Errors of clients hold URLs and headers, so only their cleaned text is passed on."""
         try:
-            self.fs.mv(self.path, backup.path, recursive=True)
-        except BaseException as error:
-            # In object storage a move is a copy and then a deletion, and either may have failed.
-            error.add_note(f"The old store is whole at {self} or at {backup}.")
-            raise
+            return action(*args, **kwargs)
+        except Exception as error:
+            plain = isinstance(error, OSError) and type(error).__module__ == "builtins"
+            kind = type(error) if plain else OSError
+            cause = redact(f"{type(error).__name__}: {error}", self.options)
+        raise kind(f"Could not access {self}. {cause}")  # out here, so that nothing is chained
+
+
+class _Folder(Location):
+    """A place on this machine's own or mounted disks."""
+
+    def __repr__(self) -> str:
+        return self.path
+
+    def write(self, content: bytes) -> None:
+        partial = Path(f"{self.path}.{uuid4().hex}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self.fs.mv(new.path, self.path, recursive=True)
-        except BaseException:
-            self.remove()
-            self.fs.mv(backup.path, self.path, recursive=True)
-            raise
-        backup.remove()
+            partial.write_bytes(content)
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path)
+
+    def copy_to(self, target: Location) -> None:
+        shutil.copytree(self.path, target.path, copy_function=_link)
+
+
+def _link(source: str, target: str) -> None:
+    """A copy that takes no time or room, on disks that have hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -5,25 +5,33 @@ all metadata as the last step of a write, which marks the store as complete.
 """
 
 import json
-import warnings
-import zlib
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import StorePath
 
 from ..graph.chunking import Box
+from .array_files import ArrayFiles, LostChunk
+from .header import (
+    HEADER,
+    checksum,
+    damaged_store,
+    read_arrays,
+    read_attributes,
+    read_header,
+    write_group,
+)
 from .location import Location
+from .overwrite import replacing
 from .stored import Stored, changed_store, unseen_store
 
-HEADER = "dasksdr"
-VERSIONS = {"data": 1, "model": 1}
+VERSIONS = {"data": 2, "model": 1}
 
 
 @dataclass(frozen=True)
@@ -34,11 +42,18 @@ class Sealed:
     id: str
 
     def check_unchanged(self) -> None:
-        header = _attributes(self.location).get(HEADER)
-        if header is None:
+        header = read_header(self.location)
+        if not header:
             raise unseen_store(self.location)
         if header.get("id") != self.id:
             raise changed_store(self.location)
+
+
+@dataclass(frozen=True)
+class Unsealed(Sealed):
+    """A store that is being filled."""
+
+    attrs: dict[str, Any]
 
     def create(
         self,
@@ -49,9 +64,11 @@ class Sealed:
         chunks: tuple[int, ...],
         attrs: dict[str, Any],
     ) -> zarr.Array:
+        # Listed before it exists, so that an overwrite can clear up after an interrupted write.
+        self.attrs[HEADER]["arrays"] = sorted([*self.attrs[HEADER]["arrays"], name])
+        write_group(self.location, self.attrs)
         return zarr.create_array(
-            self.location.zarr_store(read_only=False),
-            name=name,
+            ArrayFiles(self.location / name, read_only=False),
             shape=shape,
             dtype=dtype,
             chunks=tuple(max(1, size) for size in chunks),
@@ -75,42 +92,37 @@ class Sealed:
         if values.size:
             array[...] = values
 
-    def open(self, name: str) -> "SealedArray":
-        store = self.location.zarr_store(read_only=True)
-        return SealedArray(self, zarr.open_array(store, path=name, mode="r", zarr_format=3))
+    def seal(self) -> None:
+        self.check_unchanged()
+        arrays = read_arrays(self.location, self.attrs[HEADER]["arrays"])
+        self.attrs[HEADER]["checksum"] = checksum(self.attrs, arrays)
+        write_group(self.location, self.attrs, arrays)
 
 
 class SealedArray(Stored):
     """An array of a sealed store, in which a lost or damaged chunk is an error."""
 
-    def __init__(self, store: Sealed, array: zarr.Array) -> None:
+    def __init__(self, store: Sealed, folder: Location, name: str, metadata: Any) -> None:
+        files = StorePath(ArrayFiles(folder / name, read_only=True))
+        array = zarr.Array.from_dict(files, metadata)
         super().__init__(array, array.chunks)
-        self.store = store
-        self.dims: Any = array.metadata.to_dict().get("dimension_names", ())
+        self.store, self.name = store, name
+        self.dims: Any = tuple(metadata.get("dimension_names") or ())
         self.attrs = array.attrs.asdict()
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        location, name = self.store.location, self.values.path
+        location = self.store.location
         try:
             values = super().__getitem__(box)
+        except LostChunk as lost:
+            self.store.check_unchanged()
+            raise damaged_store(location, f"the chunk {self.name}/{lost} is missing") from None
         except (ValueError, RuntimeError) as error:  # from the checksum or a codec
             self.store.check_unchanged()
-            raise _damaged(location, f"a chunk of {name} is corrupt") from error
+            raise damaged_store(location, f"a chunk of {self.name} is corrupt") from error
         # Checked after the read, so that a store replaced during it is noticed too.
         self.store.check_unchanged()
-        for chunk in self._chunks_in(box):
-            key = f"{name}/{self.values.metadata.encode_chunk_key(chunk)}"
-            if not location.holds(key):
-                raise _damaged(location, f"the chunk {key} is missing")
         return values
-
-    def _chunks_in(self, box: Any) -> Iterator[tuple[int, ...]]:
-        touched = []
-        for span, length, size in zip(box, self.shape, self.unit, strict=True):
-            rows = range(length)[span if isinstance(span, slice) else slice(span, span + 1 or None)]
-            ends = sorted([rows[0] // size, rows[-1] // size]) if rows else [0, -1]
-            touched.append(range(ends[0], ends[1] + 1))
-        return product(*touched)
 
     def load(self) -> np.ndarray:
         """All values, with text as Python strings."""
@@ -121,32 +133,24 @@ class SealedArray(Stored):
 @contextmanager
 def writing(
     location: Location, kind: str, attrs: dict[str, Any], *, overwrite: bool
-) -> Iterator[Sealed]:
+) -> Iterator[Unsealed]:
     """Give a new store to fill, then seal it. An old one is replaced only after that."""
-    replacing = not location.is_free()
-    if replacing:
+    free = location.is_free()
+    if not free:
         _check_replaceable(location, kind, overwrite)
     header: dict[str, Any] = {"kind": kind, "version": VERSIONS[kind], "id": uuid4().hex}
     # Encoded first, so that attributes that JSON cannot hold fail before anything is written.
-    attrs = json.loads(json.dumps({**attrs, HEADER: header}))
-    target = location.sibling(f"new-{header['id']}") if replacing else location
-    try:
-        group = zarr.create_group(target.zarr_store(read_only=False), attributes=attrs)
-        yield Sealed(target, header["id"])
-        _seal(target, group, attrs)
-        if replacing:
-            location.replace_with(target, backup=location.sibling(f"old-{header['id']}"))
-    except BaseException:
-        if replacing:
-            with suppress(OSError):  # tasks may still be writing; the first error matters more
-                target.remove()
-        raise
+    attrs = json.loads(json.dumps({**attrs, HEADER: {**header, "arrays": []}}))
+    with nullcontext(location) if free else replacing(location) as target:
+        store = Unsealed(target, header["id"], attrs)
+        yield store
+        store.seal()
 
 
 def _check_replaceable(location: Location, kind: str, overwrite: bool) -> None:
     found = None
     with suppress(OSError):
-        found = _attributes(location).get(HEADER, {}).get("kind")
+        found = read_header(location).get("kind")
     if found != kind:
         raise FileExistsError(
             f"{location} exists and is not a dasksdr {kind} store, so it is never overwritten. "
@@ -156,28 +160,12 @@ def _check_replaceable(location: Location, kind: str, overwrite: bool) -> None:
         raise FileExistsError(f"{location} exists. Pass overwrite=True to replace it.")
 
 
-def _seal(location: Location, group: zarr.Group, attrs: dict[str, Any]) -> None:
-    with warnings.catch_warnings():
-        # xarray looks for consolidated metadata, which Zarr warns is not yet in its specification.
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        group = zarr.consolidate_metadata(group.store)
-    attrs[HEADER]["arrays"] = sorted(group.array_keys())
-    attrs[HEADER]["checksum"] = _checksum(location, attrs)
-    group.update_attributes(attrs)
-
-
-def _checksum(location: Location, attrs: dict[str, Any]) -> int:
-    header = {key: value for key, value in attrs[HEADER].items() if key != "checksum"}
-    arrays = [json.loads(location.read(f"{name}/zarr.json")) for name in header["arrays"]]
-    return zlib.crc32(json.dumps([{**attrs, HEADER: header}, arrays], sort_keys=True).encode())
-
-
 def open_sealed(location: Location, kind: str) -> tuple[dict[str, SealedArray], dict[str, Any]]:
     """The arrays and attributes of a store that is complete, intact and of a known version."""
-    if location.is_free():
-        raise FileNotFoundError(f"There is no store at {location}.")
-    attrs = _attributes(location)
+    attrs = read_attributes(location)
     header = attrs.get(HEADER, {})
+    if not attrs and _seems_free(location):
+        raise FileNotFoundError(f"There is no store at {location}.")
     if header.get("kind") != kind:
         raise ValueError(
             f"{location} is not a dasksdr {kind} store. Use dasksdr.open_zarr for stores from "
@@ -188,31 +176,29 @@ def open_sealed(location: Location, kind: str) -> tuple[dict[str, SealedArray], 
             f"{location} has format version {header['version']}, but this dasksdr reads up to "
             f"version {VERSIONS[kind]}. Upgrade dasksdr."
         )
+    store, folder = Sealed(location, header.get("id")), location
+    if "draft" in header:  # an overwrite has not moved its arrays into place
+        folder = location / header["draft"]
+        attrs = read_attributes(folder)
+        header = attrs.get(HEADER, {})
     if "checksum" not in header:
         raise OSError(
             f"{location} is incomplete: its write was interrupted or is still running. "
             "Write it again with overwrite=True."
         )
     try:
-        intact = header["checksum"] == _checksum(location, attrs)
-    except (FileNotFoundError, KeyError, ValueError):
+        arrays = read_arrays(folder, header["arrays"])
+        intact = header["checksum"] == checksum(attrs, arrays)
+    except (KeyError, ValueError):
         intact = False
     if not intact:
-        raise _damaged(location, "its metadata do not match their checksum")
-    store = Sealed(location, header["id"])
+        store.check_unchanged()
+        raise damaged_store(location, "its metadata do not match their checksum")
     del attrs[HEADER]
-    return {name: store.open(name) for name in header["arrays"]}, attrs
+    return {name: SealedArray(store, folder, name, found) for name, found in arrays.items()}, attrs
 
 
-def _attributes(location: Location) -> dict[str, Any]:
-    """The group's attributes as they are on disk now; none if there is no group."""
-    try:
-        return json.loads(location.read("zarr.json")).get("attributes", {})
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except ValueError as error:
-        raise _damaged(location, "zarr.json cannot be parsed") from error
-
-
-def _damaged(location: Location, reason: str) -> OSError:
-    return OSError(f"The store {location} is damaged: {reason}. Restore it or write it again.")
+def _seems_free(location: Location) -> bool:
+    with suppress(OSError):  # not every server can list
+        return location.is_free()
+    return True

@@ -17,6 +17,7 @@ from xarray.backends.zarr import ZarrArrayWrapper
 from zarr.storage import LocalStore
 
 from ..graph.chunking import Box, Chunks, regular
+from .secrets import redact
 
 _SOURCE = "original-"  # da.from_array keeps its source under the array's name with this prefix
 
@@ -67,9 +68,10 @@ class _Zarr(Stored):
 
 def _reopen(array: zarr.Array, store: Any) -> zarr.Array:
     found = None
+    mode: Any = "r" if store.read_only else "r+"  # not every store has a read-only form
     with suppress(FileNotFoundError):  # not chained: Zarr's error does not survive pickling
         found = zarr.open_array(
-            store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format
+            store, path=array.path, mode=mode, zarr_format=array.metadata.zarr_format
         )
     if found is None:
         raise unseen_store(array.store_path)
@@ -80,13 +82,13 @@ def _reopen(array: zarr.Array, store: Any) -> zarr.Array:
 
 def unseen_store(path: object) -> FileNotFoundError:
     return FileNotFoundError(
-        f"This process cannot see the Zarr store {path}. Every worker must reach it at the same "
-        "path: put it on a shared file system or in object storage."
+        f"This process cannot see the Zarr store {redact(path)}. Every worker must reach it at "
+        "the same path: put it on a shared file system or in object storage."
     )
 
 
 def changed_store(path: object) -> OSError:
-    return OSError(f"The Zarr store {path} has changed since it was opened. Open it again.")
+    return OSError(f"The Zarr store {redact(path)} has changed since it was opened. Open it again.")
 
 
 def from_zarr(array: zarr.Array) -> da.Array:
