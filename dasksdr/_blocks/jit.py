@@ -1,11 +1,13 @@
 """The one policy for compiling kernels with numba."""
 
-import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
 
 import numpy as np
+
+from .kernel_cache import compile_cached
 
 # A kernel's annotations are its only signature: two signatures of one cached function, compiled
 # at once in two processes, can corrupt the cache. Inputs may be read-only; outputs are filled.
@@ -24,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "reassoc"}}
 _SUBROUTINES: list[Callable[..., Any]] = []
+_registering = threading.Lock()
 
 
 def subroutine(function: Function) -> Function:
@@ -32,12 +35,12 @@ def subroutine(function: Function) -> Function:
     return function
 
 
-@functools.cache
 def _numba() -> Any:
     import numba.extending
 
-    for function in _SUBROUTINES:
-        numba.extending.register_jitable(**_OPTIONS)(function)
+    with _registering:
+        while _SUBROUTINES:  # a worker may import more of them after its first kernel has run
+            numba.extending.register_jitable(**_OPTIONS)(_SUBROUTINES.pop())
     return numba
 
 
@@ -48,11 +51,8 @@ def kernel(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     def compiled() -> Any:
         hints = get_type_hints(function, include_extras=True)
         types = [hint.__metadata__[0] for name, hint in hints.items() if name != "return"]
-        dispatcher = _numba().njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-        # A read-only install with a read-only home has nowhere to keep a cache.
-        with contextlib.suppress(RuntimeError):
-            dispatcher.enable_caching()
-        dispatcher.compile(f"void({', '.join(types)})")
+        jit = _numba().njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+        dispatcher = compile_cached(lambda: jit(function), f"void({', '.join(types)})")
         dispatcher.disable_compile()
         return dispatcher
 

@@ -27,10 +27,10 @@ def progress(name: str, verbose: bool | str) -> Iterator[Callable[[str], None]]:
         if verbose == "auto" and finished.wait(PATIENCE_SECONDS):
             return
         # Under a user's own bar, leave=None clears the line instead of pushing that bar down.
-        with tqdm(desc=status(), bar_format="{desc}", leave=None) as line:
+        with tqdm(desc=(shown := status()), bar_format="{desc}", leave=None) as line:
             while not finished.wait(TICK_SECONDS):
-                if (text := status()) != line.desc:  # a log file keeps every redraw
-                    line.set_description_str(text)
+                if (text := status()) != shown:  # a log file keeps every redraw
+                    line.set_description_str(shown := text)
             line.set_description_str(status(), refresh=False)
 
     thread = threading.Thread(target=display, name="dasksdr-progress", daemon=True)

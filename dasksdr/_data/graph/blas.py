@@ -8,15 +8,16 @@ be that one: a thread of its own holds the limit from the first task in to the l
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401 (the controller only knows libraries loaded before it)
 from threadpoolctl import ThreadpoolController
 
-_lock = threading.Lock()
+_lock = threading.Lock()  # for the two below
 _held = ExitStack()
 _running = 0
+_changing = threading.Lock()  # for the limits themselves
 
 
 @cache
@@ -24,9 +25,24 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def limit_from_this_thread() -> AbstractContextManager[object]:
+def _unlimited() -> list[str]:
+    return [library["filepath"] for library in _controller().info() if library["num_threads"] > 1]
+
+
+@contextmanager
+def limit_from_this_thread() -> Iterator[None]:
     """Enough, and much cheaper, for work that no other thread takes part in."""
-    return _controller().limit(limits=1)
+    # threadpoolctl puts back what it found. A 1 may be the limit of an overlapping fit, which
+    # would then outlast both, so a library that has one thread is left alone.
+    with _changing:
+        paths = _unlimited()
+        limit = _controller().select(filepath=paths).limit(limits=1) if paths else ExitStack()
+        limit.__enter__()
+    try:
+        yield
+    finally:
+        with _changing:
+            limit.__exit__(None, None, None)
 
 
 @contextmanager
@@ -44,7 +60,7 @@ def _limit_from_own_thread() -> Iterator[None]:
 def single_threaded_blas() -> Iterator[None]:
     global _running
     with _lock:
-        if _running == 0 and any(library["num_threads"] > 1 for library in _controller().info()):
+        if _running == 0 and _unlimited():
             _held.enter_context(_limit_from_own_thread())
         _running += 1
     try:

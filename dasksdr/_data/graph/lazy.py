@@ -5,17 +5,20 @@ from itertools import zip_longest
 from typing import Any
 from uuid import uuid4
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import collections_to_expr
+from dask.blockwise import optimize_blockwise
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
+from dask.utils import ensure_dict
 from distributed import futures_of
 
 from .chunking import Chunks
-from .tree import Graph, reduce_tree
+from .layers import Graph, is_annotated, layered, remember
+from .tree import reduce_tree
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,14 @@ def materialise(collections: list[Any]) -> tuple[Graph, list[Chunked]]:
     """Optimise once for all later reads, and count rows where Dask does not know them."""
     graph: Graph = {}
     keys: dict[int, list[Any]] = {}
-    for arrays in (True, False):
+    for arrays, optimise in ((True, _optimise_arrays), (False, _optimise_frames)):
         batch = {i: c for i, c in enumerate(collections) if isinstance(c, da.Array) == arrays}
         if not batch:
             continue
         # Optimised together, X and y come from one run of a join or shuffle, in one row order.
-        # Dask's tuning would merge Parquet partitions by how many columns are selected.
-        with dask.config.set({"optimization.tune.active": arrays}):
-            together = collections_to_expr(list(batch.values())).optimize()
-            graph |= together.__dask_graph__()
+        tasks, found = optimise(list(batch.values()))
         # Optimising drops the futures of persisted data, which must stay alive while we read them.
-        graph |= {future.key: future for future in futures_of(list(batch.values()))}
-        found = [c.__dask_keys__() for c in batch.values()] if arrays else together.__dask_keys__()
+        graph |= tasks | {future.key: future for future in futures_of(list(batch.values()))}
         keys |= {i: list(flatten(nested)) for i, nested in zip(batch, found, strict=True)}
 
     chunks = [
@@ -61,6 +60,42 @@ def materialise(collections: list[Any]) -> tuple[Graph, list[Chunked]]:
     return graph, [Chunked(keys[i], sizes) for i, sizes in enumerate(chunks)]
 
 
+def _optimise_arrays(arrays: list[da.Array]) -> tuple[Graph, list[Any]]:
+    graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    keys = [array.__dask_keys__() for array in arrays]
+    if not is_annotated(graph):
+        return ensure_dict(arrays[0].__dask_optimize__(graph, keys)), keys
+    # Only this part of Dask's optimisation keeps annotations.
+    wanted = list(flatten(keys))
+    graph = optimize_blockwise(graph, wanted).cull(set(wanted))
+    return ensure_dict(graph) | remember(graph), keys
+
+
+def _optimise_frames(frames: list[Any]) -> tuple[Graph, list[Any]]:
+    # All of Dask's stages but its tuning, which merges Parquet partitions by how many columns are
+    # selected. The setting that turns it off would reach the user's other threads too.
+    together = collections_to_expr(frames).simplify().lower_completely().simplify()
+    return together.__dask_graph__(), together.__dask_keys__()
+
+
+def array_from_tasks(name: str, tasks: list[Task], graph: Graph, chunks: Chunks) -> da.Array:
+    """A float64 array with a task for each chunk, in C order. They may use the keys of `graph`."""
+    # Under query planning, Dask takes neither a graph nor a name. So an array that is like no
+    # other lends its keys, and is rebuilt around our tasks.
+    shape, unique = tuple(map(sum, chunks)), float(uuid4().int)
+    like = da.full(shape, unique, chunks=chunks, name=name)
+    keys = flatten(like.__dask_keys__())
+    graph = graph | {
+        key: Task(key, task.func, *task.args) for key, task in zip(keys, tasks, strict=True)
+    }
+    return with_graph(like, layered(graph, like.name))
+
+
+def with_graph(array: da.Array, graph: Any) -> da.Array:
+    rebuild, arguments = array.__dask_postpersist__()
+    return rebuild(graph, *arguments)
+
+
 def _count_rows(graph: Graph, parts: list[list[Any]]) -> dict[Any, int]:
     # Side by side, so that a partition that X and y share is dropped once both are counted.
     keys = [key for row in zip_longest(*parts) for key in row if key is not None]
@@ -68,7 +103,7 @@ def _count_rows(graph: Graph, parts: list[list[Any]]) -> dict[Any, int]:
         return {}
     name = f"count-rows-{uuid4().hex}"
     tasks = {(name, i): Task((name, i), _length, TaskRef(key)) for i, key in enumerate(keys)}
-    graph = cull(graph | tasks, list(tasks))[0]
+    graph = cull(graph | tasks, list(tasks))[0] | remember(graph)
     return dict(zip(keys, reduce_tree(graph, list(tasks), _join, name="count-rows"), strict=True))
 
 

@@ -18,8 +18,8 @@ from ..stores.stored import stored_source
 from . import chunking
 from .chunking import Box, Chunks
 from .gather import Layout, Place, cut, gather
+from .layers import Graph, annotated_keys, remember
 from .lazy import Chunked, has_unknown_length, materialise
-from .tree import Graph
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def tile(tables: list[Table], *, keep_chunks: bool = False) -> Tiling:
     known = [part for part in lazy if part not in chunked]
     reads, found = materialise([_read_by(part, lazy[part].width, chunks) for part in known])
     chunked.update(zip(known, found, strict=True))
-    return Tiling(chunks, *_load_tasks(tables, chunking.boxes(chunks), graph | reads, chunked))
+    graph = graph | reads | remember(graph, reads)
+    return Tiling(chunks, *_load_tasks(tables, chunking.boxes(chunks), graph, chunked))
 
 
 def _with_length(table: Table, chunked: dict[Part, Chunked]) -> Table:
@@ -120,6 +121,7 @@ def _load_tasks(
         for _, chunk in pieces
         if isinstance(chunk, TaskRef)
     ]
+    layers, annotated = remember(graph), annotated_keys(graph)
     graph, dependencies = cull(graph, wanted)
     uses = Counter(chain(wanted, *dependencies.values()))
     sources = {key for key, inputs in dependencies.items() if not inputs}
@@ -128,8 +130,9 @@ def _load_tasks(
         """Move a plain read into the only block that needs it, to save the scheduler a task.
 
         Tasks with other inputs stay, as they may be tied to a worker, like those of a shuffle.
+        So do tasks with annotations of their own.
         """
-        if not isinstance(chunk, TaskRef) or uses[chunk.key] > 1:
+        if not isinstance(chunk, TaskRef) or uses[chunk.key] > 1 or chunk.key in annotated:
             return chunk
         node = graph[chunk.key]
         if isinstance(node, Alias) and node.target != chunk.key and node.target in graph:
@@ -145,7 +148,7 @@ def _load_tasks(
             shape = (*chunking.box_shape(box), table.width)
             layout = Layout(table.role, shape, [place for place, _ in pieces])
             load.append(Task(None, gather, layout, *(absorb(chunk) for _, chunk in pieces)))
-    return graph, loads
+    return graph | layers, loads
 
 
 def _pieces(

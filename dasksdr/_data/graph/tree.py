@@ -8,9 +8,9 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
 from .blas import single_threaded_blas
+from .layers import Graph, layered
 
 T = TypeVar("T")
-Graph = dict[Any, Any]
 
 SPLIT_EVERY = 8  # fixed, as sums repeat bit for bit only with the same tree
 
@@ -34,7 +34,7 @@ def reduce_tree(
         for key, group in zip(keys, groups, strict=True):
             tree[key] = Task(key, _combine, TaskRef(combiner), *map(TaskRef, group))
         level += 1
-    root = Delayed(keys[0], graph | tree)
+    root = Delayed(keys[0], layered(graph | tree, keys[0]))
     # Once for all tasks in this process, and from the thread that may have set a limit of its own.
     with single_threaded_blas():
         return root.compute(optimize_graph=False, scheduler="threads" if local else None)

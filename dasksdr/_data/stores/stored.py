@@ -11,15 +11,17 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import zarr
-from dask.highlevelgraph import HighLevelGraph
+from dask.array.core import getter, getter_nofancy
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task
 from xarray.backends import BackendArray
 from xarray.backends.zarr import ZarrArrayWrapper
 from zarr.storage import LocalStore
 
 from ..graph.chunking import Box, Chunks, regular
+from ..graph.layers import is_annotated
+from ..graph.lazy import with_graph
 from .secrets import redact
-
-_SOURCE = "original-"  # da.from_array keeps its source under the array's name with this prefix
 
 
 class Stored:
@@ -28,6 +30,10 @@ class Stored:
     def __init__(self, values: Any, unit: tuple[int, ...]) -> None:
         self.values, self.unit = values, unit
         self.shape, self.dtype, self.ndim = values.shape, values.dtype, len(values.shape)
+        self.token = uuid4().hex  # fresh, since the same path may hold other data by now
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
 
     def __getitem__(self, box: Box) -> np.ndarray:
         return np.asarray(self.values[box])
@@ -37,7 +43,6 @@ class Stored:
             sizes = zip(self.shape, self.unit, strict=True)
             chunks = tuple(regular(length, size) or (0,) for length, size in sizes)
         meta = np.empty((0,) * self.ndim, self.dtype)
-        # A fresh name, since the same path may hold other data by now.
         return da.from_array(self, chunks, name=f"read-{uuid4().hex}", meta=meta)
 
 
@@ -55,6 +60,12 @@ class _Zarr(Stored):
         super().__init__(values, array.chunks if same_axes else (1,) * len(values.shape))
         self.array = array
         self.seen = False
+
+    def __getattr__(self, name: str) -> Any:
+        """A user's own `getitem` may ask for more of the array, such as its attributes."""
+        if name.startswith("_") or name == "values":
+            raise AttributeError(name)
+        return getattr(self.values, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "seen": False}  # every process looks for itself
@@ -97,25 +108,28 @@ def from_zarr(array: zarr.Array) -> da.Array:
 
 def guard_stores(array: da.Array) -> da.Array:
     """The same array, with each Zarr array or xarray file that its graph reads as a Stored."""
-    graph = array.dask
-    guarded = {
-        name: {name: stored}
+    graph = array.__dask_graph__()
+    if not isinstance(graph, HighLevelGraph):  # under query planning
+        guarded = {key: stored for key, node in graph.items() if (stored := _as_stored(node))}
+        return with_graph(array, graph | guarded) if guarded else array
+    # da.from_array keeps its source alone in a layer, under that layer's name.
+    layers = {
+        name: MaterializedLayer({name: stored}, layer.annotations)
         for name, layer in graph.layers.items()
-        if str(name).startswith(_SOURCE) and (stored := _as_stored(layer.get(name)))
+        if isinstance(layer, MaterializedLayer) and (stored := _as_stored(layer.get(name)))
     }
-    if not guarded:
+    if not layers:
         return array
-    graph = HighLevelGraph({**graph.layers, **guarded}, graph.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=array)
+    return with_graph(array, HighLevelGraph({**graph.layers, **layers}, graph.dependencies))
 
 
 def _as_stored(source: Any) -> Stored | None:
     if isinstance(source, zarr.Array):
         return _Zarr(source)
     backend = source
-    while not isinstance(backend, BackendArray) and hasattr(backend, "array"):
+    while type(backend).__module__.startswith("xarray.") and hasattr(backend, "array"):
         backend = backend.array  # through xarray's lazy indexing and decoding
-    if not isinstance(backend, BackendArray) or isinstance(source, Stored):
+    if not isinstance(backend, BackendArray):
         return None
     if isinstance(backend, ZarrArrayWrapper):
         return _Zarr(backend.get_array(), decoded=source)
@@ -123,9 +137,13 @@ def _as_stored(source: Any) -> Stored | None:
 
 
 def stored_source(array: Any) -> Stored | None:
-    """The array on disk, if the Dask array does nothing but read it."""
-    if not isinstance(array, da.Array):
+    """The array on disk, if the Dask array does nothing but read it, in no special way."""
+    graph = array.__dask_graph__() if isinstance(array, da.Array) else None
+    if not isinstance(graph, HighLevelGraph) or len(graph.layers) != 2 or is_annotated(graph):
         return None
-    name = _SOURCE + array.name
-    source = array.dask.layers.get(name, {}).get(name)
-    return source if isinstance(source, Stored) else None
+    first = (array.name, *[0] * array.ndim)
+    task = graph.cull({first})[first]
+    if not isinstance(task, Task) or task.func not in (getter, getter_nofancy):
+        return None
+    source = graph.layers.get(*task.dependencies, {}).get(*task.dependencies)
+    return source if isinstance(source, Stored) and not task.kwargs.get("lock") else None
