@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement, islice
 from typing import Annotated
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri, ndtr, ndtri
 
 from ..._blocks.jit import In1, In2, Integers, Out2, Out3, kernel
 from ..._blocks.units import Units
@@ -122,36 +122,46 @@ def _runs(
     pilot: Block, residual: np.ndarray, shape: tuple[int, ...], dims: tuple[str, ...]
 ) -> Units:
     """Blocks of the grid that are long beside the scores' memory along each axis."""
-    assert pilot.numbers is not None
-    n, p = pilot.X.shape
-    scores = np.empty((n, len(residual) * (p + 1)))
-    mean, residual = np.full(n, 1 / n) @ pilot.X, np.ascontiguousarray(residual)
-    memory = np.zeros(len(shape))
-    for axis in np.flatnonzero(np.array(shape) > 1):
-        order, places = _along(pilot.numbers, shape, axis)
-        _fill_scores(pilot.X, mean, residual, order, scores)
-        memory[axis] = _memory(scores, places, shape[axis])
-        if memory[axis] and shape[axis] == math.prod(shape):  # a table, which may be sorted
-            if any(map(_is_sorted_in_pieces, pilot.y.T)):
-                return Units()
-            if (keys := _sort_keys(np.hstack([pilot.X, pilot.y]))).size:
-                terms = _smooth_terms(keys, n)
-                _fill_scores(pilot.X, mean, _without(terms, residual), order, scores)
-                scores = np.ascontiguousarray(_without(terms, scores.T).T)
-                memory[axis] = _memory(scores, places, shape[axis]) if _is_rough(scores) else 0
+    sizes = np.array(shape)
+    memory = np.array([_memory_along(pilot, residual, shape, axis) for axis in range(len(shape))])
     if not memory.any():
         return Units()
-    sizes, longest = np.array(shape), np.maximum(MEMORIES * memory, 1)
-    counts = np.maximum(sizes // longest, 1).astype(int)
+    longest = np.maximum(MEMORIES * memory, 1)
+    counts = np.maximum(sizes // longest, 1)
     while True:
         units = Units("runs", (), tuple(shape), tuple(counts.tolist()), tuple(dims))
-        codes = units(pilot)
-        assert codes is not None
-        if len(np.unique(codes)) >= MIN_UNITS:
+        if counts.prod() >= MIN_UNITS and len(np.unique(np.asarray(units(pilot)))) >= MIN_UNITS:
             return units
         # Cut where that loses least: across the axis whose blocks hold the most memories.
         axis = np.argmax(np.where(counts < sizes, sizes / counts / longest, 0))
-        counts[axis] += 1 + counts[axis] // MIN_UNITS
+        counts[axis] = min(counts[axis] + 1 + counts[axis] // MIN_UNITS, sizes[axis])
+
+
+def _memory_along(pilot: Block, residual: np.ndarray, shape: tuple[int, ...], axis: int) -> int:
+    """The scores' memory along an axis, or 0 if they have none but what sorting explains."""
+    assert pilot.numbers is not None
+    order, places = _along(pilot.numbers, shape, axis)
+    memory = _memory(_scores(pilot.X, residual, order), places, shape[axis])
+    if not memory or shape[axis] < math.prod(shape):  # only a table can be sorted
+        return memory
+    # A y that only grows is a series if a clock runs beside it, and otherwise a sort key.
+    has_clock = np.any(np.abs(np.sign(np.diff(pilot.X, axis=0)).sum(axis=0)) == len(pilot) - 1)
+    if not has_clock and any(map(_is_sorted_in_pieces, pilot.y.T)):
+        return 0
+    keys = _sort_keys(np.hstack([pilot.X, pilot.y]))
+    if not len(keys):
+        return memory
+    terms = _smooth_terms(keys, len(pilot))
+    scores = _scores(pilot.X, _without(terms, residual), order)
+    scores = np.ascontiguousarray(_without(terms, scores.T).T)
+    return _memory(scores, places, shape[axis]) if _is_rough(scores) else 0
+
+
+def _scores(x: np.ndarray, residual: np.ndarray, order: np.ndarray) -> np.ndarray:
+    n, p = x.shape
+    scores = np.empty((n, len(residual) * (p + 1)))
+    _fill_scores(x, np.full(n, 1 / n) @ x, np.ascontiguousarray(residual), order, scores)
+    return scores
 
 
 def _along(numbers: np.ndarray, shape: tuple[int, ...], axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -166,7 +176,12 @@ def _along(numbers: np.ndarray, shape: tuple[int, ...], axis: int) -> tuple[np.n
 
 
 def _memory(scores: np.ndarray, places: np.ndarray, size: int) -> int:
-    """The greatest of the lengths 1, 2, 4, ... at which neighbouring sums correlate, or else 0."""
+    """The greatest of the lengths 1, 2, 4, ... at which neighbouring sums correlate, or else 0.
+
+    The scores are overwritten.
+    """
+    if size == 1:
+        return 0
     sums = np.zeros((int(size - 1).bit_length(), 3, scores.shape[1]))
     _neighbour_sums(scores, places.copy(), sums)
     products, squared_products, squares = sums.transpose(1, 0, 2)
@@ -184,7 +199,8 @@ def _is_sorted_in_pieces(y: np.ndarray) -> bool:
     """Whether y moves one way through long pieces. Such an order says nothing of dependence."""
     steps = np.diff(y)
     against, along = sorted([np.sum(steps > 0), np.sum(steps < 0)])
-    return bool(against * MEMORIES < along and against * MIN_UNITS < len(y))
+    # A series turns down about as often as up, and short rising pieces are growth curves.
+    return bool(8 * against < along and MIN_UNITS * against < len(y))
 
 
 def _sort_keys(columns: np.ndarray) -> np.ndarray:
@@ -217,16 +233,16 @@ def _smooth_terms(columns: np.ndarray, n_distinct: int) -> np.ndarray:
     columns = columns[np.ptp(columns, axis=1) > 0]
     columns = columns - columns.mean(axis=1, keepdims=True)
     columns /= np.abs(columns).max(axis=1, keepdims=True)
-    shares = np.linspace(0, 1, MIN_UNITS // 2)
+    shares = np.r_[0, ndtr(np.linspace(-3, 3, 21)), 1]  # dense in the tails, where links bend most
     knots = [np.unique(np.quantile(column, shares, method="nearest")) for column in columns]
     bends = [(j, knot) for j in range(len(columns)) for knot in knots[j][1:-1]]
-    for degree in range(1, 6):
+    for degree in range(1, 6):  # higher powers are nearly collinear
         powers = combinations_with_replacement(range(len(columns)), degree)
         useful = (js for js in powers if all(js.count(j) < len(knots[j]) for j in js))
         family = list(islice(useful, most))
         if len(terms) + len(family) > most:
             break
-        terms += [math.prod(columns[j] for j in js) for js in family]
+        terms += [columns[list(js)].prod(axis=0) for js in family]
         if degree == 1 and len(terms) + len(bends) <= most:
             terms += [np.maximum(columns[j], knot) for j, knot in bends]
     return np.array(terms)
@@ -238,13 +254,17 @@ def _without(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _is_rough(scores: np.ndarray) -> bool:
-    """Whether the variogram rises within a lag too short for a trend to show, all over the data."""
-    lag = max(len(scores) // (2 * MIN_UNITS), MEMORIES)
+    """Whether the variogram rises from lag 1 to a short lag in most stretches of the data.
+
+    What is left of a trend is confined to a few stretches, such as the tails of a key.
+    """
+    n_stretches = 2 * MIN_UNITS
+    lag = max(len(scores) // n_stretches, 2)
     near, far = (scores[1 : 1 - lag] - scores[:-lag]) ** 2, (scores[lag:] - scores[:-lag]) ** 2
-    starts = np.linspace(0, len(far), 2 * MIN_UNITS, endpoint=False).astype(int)
+    starts = np.arange(n_stretches) * len(far) // n_stretches
     near, far = np.add.reduceat(near, starts), np.add.reduceat(far, starts)
     rises = np.sum(near < (1 - MIN_CORRELATION / 2) * far, axis=0)
-    return bool(rises.max() > (len(far) + _critical(len(rises)) * math.sqrt(len(far))) / 2)
+    return bool(2 * rises.max() > n_stretches + _critical(len(rises)) * math.sqrt(n_stretches))
 
 
 @kernel
