@@ -1,15 +1,19 @@
 """Run the Python code of the README and of every page of the manual."""
 
+import ast
 import re
 from pathlib import Path
 
+import dask
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.base import BaseEstimator
 
 import dasksdr
+from dasksdr.metrics import subspace_distance
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,17 +43,71 @@ def users_files(tmp_path, monkeypatch):
     plt.close("all")
 
 
+def run_and_check(blocks, namespace):
+    """Run the code, hold it to what it says, and count the checks.
+
+    A comment that starts with a number gives the value of its line, and one that starts with "lazy"
+    says so of the result. Every new model must have converged, on `truth` if its block has one.
+    """
+    checks = 0
+    seen = [model.components_ for model in fitted_models(namespace)]
+    for block in blocks:
+        namespace.pop("truth", None)
+        for statement in ast.parse(block).body:
+            line = block.splitlines()[statement.end_lineno - 1]
+            comment = line.partition("  # ")[2]
+            value = run_statement(statement, namespace)
+            checks += isinstance(statement, ast.Assert)
+            if number := re.match(r"\d+(\.\d+)?(?=$|[,:;])", comment):
+                assert round(value, len(number[1] or ".") - 1) == float(number[0]), line
+                checks += 1
+            if comment.startswith("lazy"):
+                results = value if isinstance(value, tuple) else [value]
+                assert all(map(dask.is_dask_collection, results)), line
+                checks += 1
+            for model in fitted_models(namespace):
+                if not any(model.components_ is components for components in seen):
+                    seen.append(model.components_)
+                    assert model.components_.any() and np.isfinite(model.components_).all(), line
+                    assert getattr(model, "converged_", True), line
+                    if "truth" in namespace:
+                        assert subspace_distance(model, namespace["truth"]) < 0.2, line
+                    checks += 1
+    return checks
+
+
+def run_statement(statement, namespace):
+    """The value of an expression, or the one that is assigned."""
+    if isinstance(statement, ast.Expr):
+        return eval(ast.unparse(statement), namespace)
+    exec(ast.unparse(statement), namespace)
+    if isinstance(statement, ast.Assign):
+        return eval(ast.unparse(statement.targets[0]), namespace)
+
+
+def fitted_models(namespace):
+    estimators = [value for value in namespace.values() if isinstance(value, BaseEstimator)]
+    return [model for model in estimators if hasattr(model, "components_")]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_runs(page, users_files):
-    namespace = dict(users_files)
+def test_the_code_does_what_it_says(page, users_files):
     try:
-        for block in code_of(page):
-            exec(compile(block, page.name, "exec"), namespace)
+        assert run_and_check(code_of(page), users_files), "Fit a model, or state a result."
     finally:
-        if "client" in namespace:
-            namespace["client"].close()
-    assert any(
-        value is not users_files.get(name)
-        for name, value in namespace.items()
-        if name != "__builtins__"
-    )
+        if "client" in users_files:
+            users_files["client"].close()
+
+
+@pytest.mark.parametrize(
+    "untruth",
+    [
+        "1 + 1  # 3, a sum",
+        "Z = [1.0]  # lazy",
+        "X, y, truth = datasets.make_example1(200)\ntruth = truth[:, ::-1]\nm = SIR(1).fit(X, y)",
+    ],
+)
+def test_a_page_that_is_wrong_fails(untruth):
+    with pytest.raises(AssertionError):
+        run_and_check([untruth], {"datasets": dasksdr.datasets, "SIR": dasksdr.SIR})
+    assert run_and_check(["a = 1"], {}) == 0

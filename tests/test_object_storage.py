@@ -1,6 +1,7 @@
 """Stores on S3 and behind a web server, both real servers on loopback."""
 
 import logging
+import re
 import threading
 import traceback
 from base64 import b64encode
@@ -114,6 +115,12 @@ def test_a_key_that_the_client_refuses_is_not_shown(bucket, options):
     with pytest.raises(OSError) as caught:
         open_zarr(f"s3://{bucket}/x", storage_options={**options, "token": f"{SECRET}\n"})
     assert SECRET not in everything_about(caught.value)
+
+
+def test_keys_put_in_the_url_by_mistake_are_not_shown(options):
+    with pytest.raises(OSError) as caught:
+        open_zarr("s3://AKIA123:abc123/def456@bucket/x", storage_options=options)
+    assert not re.search("AKIA123|abc123|def456", everything_about(caught.value))
 
 
 class Site(SimpleHTTPRequestHandler):

@@ -5,11 +5,12 @@ of object storage. Reading never lists, as some servers cannot and listings are 
 """
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -17,18 +18,25 @@ from uuid import uuid4
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from .secrets import redact, split_login
+from .secrets import find_secrets, redact, split_login
 
 PathLike = str | os.PathLike[str]
 
+DRAFT = re.compile(r"\.new-[0-9a-f]{32}")
+
 _REQUESTS_AT_ONCE = 16
+
+
+def draft_name() -> str:
+    """For a file or folder that is not in its place yet."""
+    return f".new-{uuid4().hex}"
 
 
 @dataclass(frozen=True, repr=False)
 class Location:
     fs: fsspec.AbstractFileSystem
     path: str  # absolute, as workers may have another working directory
-    options: dict[str, Any] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
 
     @staticmethod
     def of(url: PathLike, storage_options: dict[str, Any] | None) -> "Location":
@@ -36,7 +44,7 @@ class Location:
         fs, path = fsspec.url_to_fs(url, **options)
         if isinstance(fs, LocalFileSystem):
             return _Folder(fs, os.path.realpath(path))
-        return Location(fs, path.rstrip("/"), options)
+        return Location(fs, path.rstrip("/"), find_secrets(url, options))
 
     def __repr__(self) -> str:
         return redact(self.fs.unstrip_protocol(self.path))
@@ -95,7 +103,7 @@ class Location:
         except Exception as error:
             plain = isinstance(error, OSError) and type(error).__module__ == "builtins"
             kind = type(error) if plain else OSError
-            cause = redact(f"{type(error).__name__}: {error}", self.options)
+            cause = redact(f"{type(error).__name__}: {error}", self.secrets)
         raise kind(f"Could not access {self}. {cause}")  # out here, so that nothing is chained
 
 
@@ -106,7 +114,7 @@ class _Folder(Location):
         return self.path
 
     def write(self, content: bytes) -> None:
-        partial = Path(f"{self.path}.{uuid4().hex}.partial")
+        partial = Path(self.path).with_name(draft_name())
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             partial.write_bytes(content)
@@ -115,8 +123,10 @@ class _Folder(Location):
             partial.unlink(missing_ok=True)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):
+        if os.path.isdir(self.path):
             shutil.rmtree(self.path)
+        else:
+            Path(self.path).unlink(missing_ok=True)
 
     def copy_to(self, target: Location) -> None:
         shutil.copytree(self.path, target.path, copy_function=_link)

@@ -5,16 +5,13 @@ written as a draft inside the old one, and one write of the header then sends re
 while its arrays are copied into place. Nothing outside the store is touched.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
 from .header import HEADER, METADATA, read_header, write_group
-from .location import Location
-
-_DRAFT = re.compile(r"\.new-[0-9a-f]{32}")
+from .location import DRAFT, Location, draft_name
 
 
 @contextmanager
@@ -22,7 +19,7 @@ def replacing(location: Location) -> Iterator[Location]:
     """Give a place for the new store, which takes over once the block has ended without error."""
     old = read_header(location)
     _remove_drafts(location, but=old.get("draft"))
-    name = f".new-{uuid4().hex}"
+    name = draft_name()
     try:
         yield location / name
     except BaseException:
@@ -56,5 +53,5 @@ def _take_over(location: Location, name: str, old: dict[str, Any]) -> None:
 
 def _remove_drafts(location: Location, but: str | None = None) -> None:
     for name in location.children():
-        if _DRAFT.fullmatch(name) and name != but:
+        if DRAFT.fullmatch(name) and name != but:
             (location / name).remove()

@@ -2,21 +2,29 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 _SECRET_OPTION = re.compile("auth|cookie|credential|connection_string|key|pass|secret|sig|token")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold slashes, but digits and a slash after the colon are a port.
+_LOGIN = re.compile(r"(?<=://)([^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
 
 
-def redact(text: object, options: Mapping[str, Any] | None = None) -> str:
-    """The text without the logins and queries of its URLs, and without the secret options."""
-    text = _QUERY.sub(r"\1", _USER.sub("", str(text)))
-    for secret in sorted(_secrets(options or {}), key=len, reverse=True):
+def redact(text: object, secrets: Iterable[str] = ()) -> str:
+    """The text without the logins and queries of its URLs, and without the `secrets`."""
+    text = _QUERY.sub(r"\1", _LOGIN.sub("", str(text)))
+    for secret in sorted(secrets, key=len, reverse=True):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
     return text
+
+
+def find_secrets(url: str, options: Mapping[str, Any]) -> tuple[str, ...]:
+    """What a client might repeat in an error. It may cut a login up, taking it for a path."""
+    logins = [login for login in _LOGIN.findall(url) if ":" in login]
+    pieces = [piece for login in logins for piece in re.split("[:/@?#]", login) if piece]
+    return (*pieces, *_secrets(options))
 
 
 def _secrets(value: Any, secret: bool = False) -> Iterator[str]:

@@ -111,7 +111,7 @@ def guard_stores(array: da.Array) -> da.Array:
     graph = array.__dask_graph__()
     if not isinstance(graph, HighLevelGraph):  # under query planning
         guarded = {key: stored for key, node in graph.items() if (stored := _as_stored(node))}
-        return with_graph(array, graph | guarded) if guarded else array
+        return with_graph(array, {**graph, **guarded}) if guarded else array
     # da.from_array keeps its source alone in a layer, under that layer's name.
     layers = {
         name: MaterializedLayer({name: stored}, layer.annotations)
@@ -145,5 +145,6 @@ def stored_source(array: Any) -> Stored | None:
     task = graph.cull({first})[first]
     if not isinstance(task, Task) or task.func not in (getter, getter_nofancy):
         return None
-    source = graph.layers.get(*task.dependencies, {}).get(*task.dependencies)
+    (name,) = graph.layers.keys() - {array.name}
+    source = graph.layers[name].get(name)
     return source if isinstance(source, Stored) and not task.kwargs.get("lock") else None
