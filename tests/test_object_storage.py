@@ -118,8 +118,9 @@ def test_a_key_that_the_client_refuses_is_not_shown(bucket, options):
 
 
 def test_keys_put_in_the_url_by_mistake_are_not_shown(options):
+    url = "s3://AKIA123:abc123/def456@bucket/x"
     with pytest.raises(OSError) as caught:
-        open_zarr("s3://AKIA123:abc123/def456@bucket/x", storage_options=options)
+        open_zarr(url, storage_options=options)
     assert not re.search("AKIA123|abc123|def456", everything_about(caught.value))
 
 
