@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data.inputs.labelled import SampleDims
-from .._fitting.lasso_sir import choose_sparse_dimension, fit_lasso_sir
-from .._fitting.moments.spectrum import MomentMethod
+from .._fitting.spectral.pseudo_responses import choose_sparse_dimension, fit_lasso_sir
+from .._fitting.spectral.spectrum import MomentMethod
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR, SelectsFeatures
 from .moment_methods import BaseMomentSDR

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from .._data.inputs.labelled import SampleDims
-from .._fitting.moments.rank_tests import choose_dimension
-from .._fitting.moments.spectrum import MomentMethod, fit_spectrum
+from .._fitting.spectral.rank_tests import choose_dimension
+from .._fitting.spectral.spectrum import MomentMethod, fit_spectrum
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR
 

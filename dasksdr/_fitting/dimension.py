@@ -10,11 +10,11 @@ from .._blocks.grid import MAX_RESOLVED_AXES
 from .._blocks.local_linear import LocalFit
 from .._blocks.terms import Wanted
 from .._data.graph.block import Block
-from .moments import rank_tests as moment_tests
-from .moments.spectrum import MomentMethod
 from .problem import Problem
 from .search import search
 from .settings import Settings
+from .spectral import rank_tests as moment_tests
+from .spectral.spectrum import MomentMethod
 from .tuning import Tuned, improve, link_fit, settle, tune
 
 LEVEL, CLASS_LEVEL = 0.025, 0.005

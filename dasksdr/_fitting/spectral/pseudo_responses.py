@@ -15,14 +15,14 @@ from scipy.linalg import eigh
 from scipy.special import chdtri, ndtri
 from sklearn.linear_model import lasso_path
 
-from .._blocks.inverse_moments import Encoder, InverseMoments, cross_products
-from .._blocks.moments import moments
-from .._data.graph.blas import single_threaded_blas
-from .._data.graph.block import Block
-from .moments.rank_tests import choose_dimension
-from .moments.spectrum import MomentMethod, add_up, max_sliced_rank, standardise
-from .survey.first_read import Survey
-from .survey.whitening import feature_scale, whiten
+from ..._blocks.inverse_moments import Encoder, InverseMoments, cross_products
+from ..._blocks.moments import moments
+from ..._data.graph.blas import single_threaded_blas
+from ..._data.graph.block import Block
+from ..survey.first_read import Survey
+from ..survey.whitening import feature_scale, whiten
+from .rank_tests import choose_dimension
+from .spectrum import MomentMethod, add_up, max_sliced_rank, standardise
 
 _BATCH = 100  # features that join the working set at a time, at least
 _MAX_WORKING_SET = 1_000

@@ -1,1 +1,0 @@
-"""SIR, SAVE and PHD."""

@@ -1,0 +1,1 @@
+"""SIR, SAVE, PHD and Lasso-SIR."""
