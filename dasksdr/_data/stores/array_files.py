@@ -40,7 +40,7 @@ class ArrayFiles(Store):
         return None if content is None else prototype.buffer.from_bytes(content)
 
     async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread((self.location / key).write, value.to_bytes())
+        await asyncio.to_thread((self.location / key).write, value.as_numpy_array().data)
 
     async def exists(self, key: str) -> bool:
         return await asyncio.to_thread((self.location / key).read) is not None

@@ -58,9 +58,9 @@ class Location:
             return self._request(self.fs.cat_file, self.path)
         return None
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | memoryview) -> None:
         """Readers see the old file or the new one, never a part."""
-        self._request(self.fs.pipe_file, self.path, content)
+        self._request(self.fs.pipe_file, self.path, bytes(content))
 
     def children(self) -> list[str]:
         """The names of the files and folders in this folder."""
@@ -113,7 +113,7 @@ class _Folder(Location):
     def __repr__(self) -> str:
         return self.path
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | memoryview) -> None:
         partial = Path(self.path).with_name(draft_name())
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
