@@ -26,14 +26,14 @@ def lazy(*arrays, chunks):
 
 
 def slice_labels(y, n_slices, weight=None):
-    return make_slices(y[:, None], weight, n_slices)(y[:, None]).argmax(axis=0)
+    return make_slices(y[:, None], weight, n_slices).labels(y[:, None])[:, 0]
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=200), st.integers(2, 12))
 def test_slices_are_ordered_and_keep_ties_together(values, n_slices):
     y = np.array(values, dtype=float) // 3 * np.array(values)
-    members = make_slices(y[:, None], None, n_slices)(np.sort(y)[:, None])
+    members = make_slices(y[:, None], None, n_slices)(np.sort(y)[:, None]).toarray().T
     assert np.all(members.sum(axis=0) == 1)
     assert np.all(np.diff(members.argmax(axis=0)) >= 0)
     if np.ptp(y):
@@ -150,7 +150,7 @@ def test_a_pilot_that_shows_no_variation_finds_no_signal(method):
 
 def test_a_rare_event_that_the_pilot_misses_still_has_its_slice():
     slices = make_slices(np.zeros((100, 1)), None, 10)
-    assert len(set(slices(np.array([[-1.0], [0], [1]])).argmax(axis=0))) == 3
+    assert len(np.unique(slices.labels(np.array([[-1.0], [0], [1]])))) == 3
 
 
 @pytest.mark.parametrize("method", ALL)

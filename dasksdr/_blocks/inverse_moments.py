@@ -1,56 +1,91 @@
 """Moments of x weighted by functions t(y), the codes, on which SIR, SAVE and PHD are built."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from .._data.graph.block import Block
 from .centring import centred_tiles
-
-_STRIP = 2**14  # rows whose codes are held at a time
-
-Encoder = Callable[[np.ndarray], np.ndarray]  # y (n, k) to codes (m, n), boolean for slices
+from .slices import Slices, rows_by_label
 
 
 @dataclass(frozen=True)
-class InverseMoments:
-    """Sums over rows, with x centred. Adding two gives those of all their rows."""
+class Deviations:
+    """The responses themselves as codes."""
 
-    count: np.ndarray  # (m,) rows whose code is not zero
+    mean: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.mean)
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return y - self.mean
+
+
+Encoder = Slices | Deviations  # called on y (n, k), each gives the codes (n, m)
+
+
+class InverseMoments(NamedTuple):
+    """Sums over rows, with x centred."""
+
+    n_rows: np.ndarray  # (m,) rows whose code is not zero
     mass: np.ndarray  # (m,) Σ w t²
     first: np.ndarray  # (m, p) Σ w t x
     second: np.ndarray  # (m, p, p) Σ w t xx', or (m, 0, 0) if not asked for
 
-    def __add__(self, other: "InverseMoments") -> "InverseMoments":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return InverseMoments(*(a + b for a, b in pairs))
+
+class ControlMoments(NamedTuple):
+    """The sums that it takes to regress functions c(x), the controls, out of inverse moments."""
+
+    gram: np.ndarray  # (c, all controls) Σ w c c'
+    codes: np.ndarray  # (c, m) Σ w c t'
+    first: np.ndarray  # (c, p) Σ w c x
+    second: np.ndarray  # (c, p, p) Σ w c xx', or (c, 0, 0) if not asked for
 
 
 def inverse_moments(
-    X: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray | None,
+    block: Block, *, mean: np.ndarray, encode: Encoder, second_order: bool
+) -> InverseMoments:
+    X, weight = block.X, row_weights(block)
+    if isinstance(encode, Deviations):
+        codes = np.ascontiguousarray(encode(block.y).T)
+        weighted = codes * weight
+        count, mass = np.count_nonzero(codes, axis=1), np.vecdot(weighted, codes)
+        return InverseMoments(count, mass, *_weighted_moments(X, weighted, mean, second_order))
+
+    labels, width = encode.labels(block.y), len(mean) if second_order else 0
+    sums, second = encode.sums(labels, X, weight, mean), np.zeros((encode.size, width, width))
+    for response in labels.T if second_order else ():
+        for label, rows in rows_by_label(response):
+            factor = None if block.weight is None else weight[rows]
+            second[label] = cross_products(X.take(rows, axis=0), factor, mean)
+    return InverseMoments(sums[:, 0], sums[:, 1], sums[:, 2:], second)
+
+
+def control_moments(
+    block: Block,
+    controls: np.ndarray,
+    start: int = 0,
     *,
     mean: np.ndarray,
     encode: Encoder,
     second_order: bool,
-) -> InverseMoments:
-    m, p = len(encode(y[:0])), len(mean)
-    count, mass, first = np.zeros(m), np.zeros(m), np.zeros((m, p))
-    second = np.zeros((m, p, p) if second_order else (m, 0, 0))
-    for start in range(0, len(X), _STRIP):
-        strip = slice(start, start + _STRIP)
-        codes = encode(y[strip])
-        weighted = codes.astype(float) if weight is None else codes * weight[strip]
-        count += [np.count_nonzero(code) for code in codes]
-        mass += weighted.sum(axis=1) if codes.dtype == bool else np.vecdot(weighted, codes)
-        for rows, tile in centred_tiles(X[strip], mean):
-            first += weighted[:, rows] @ tile
-        if second_order:
-            for total, code, factor in zip(second, codes, weighted, strict=True):
-                members = np.flatnonzero(code) if codes.dtype == bool else slice(None)
-                total += cross_products(X[strip][members], factor[members], mean)
-    return InverseMoments(count, mass, first, second)
+) -> ControlMoments:
+    """The sums for the controls (c, n) from `start` on."""
+    weighted = controls[start:] * row_weights(block)
+    if isinstance(encode, Deviations):
+        codes = weighted @ encode(block.y)
+    else:
+        origin, ones = np.zeros(len(weighted)), np.ones(len(block))
+        codes = encode.sums(encode.labels(block.y), weighted.T, ones, origin)[:, 2:].T
+    moments = _weighted_moments(block.X, weighted, mean, second_order)
+    return ControlMoments(weighted @ controls.T, codes, *moments)
+
+
+def row_weights(block: Block) -> np.ndarray:
+    return np.ones(len(block)) if block.weight is None else block.weight
 
 
 def cross_products(
@@ -65,3 +100,18 @@ def cross_products(
         chosen = tile[:, columns]
         total += tile.T @ (chosen if factor is None else chosen * factor[rows, None])
     return total
+
+
+def _weighted_moments(
+    X: np.ndarray, factors: np.ndarray, mean: np.ndarray, second_order: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Σ f x and Σ f xx' for each of the factors (c, n)."""
+    width = len(mean) if second_order else 0
+    first, second = np.zeros((len(factors), len(mean))), np.zeros((len(factors), width, width))
+    for rows, tile in centred_tiles(X, mean):
+        first += factors[:, rows] @ tile
+        if second_order:
+            columns = np.ascontiguousarray(tile.T)  # NumPy scales long rows faster than short ones
+            for total, factor in zip(second, factors[:, rows], strict=True):
+                total += (columns * factor) @ tile
+    return first, second

@@ -1,29 +1,74 @@
 """Cut responses into slices of about equal weight that never separate equal values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from scipy.sparse import csr_array
+
+from .jit import In1, In2, Integers, Out2, kernel
+
+_Labels = Annotated[np.ndarray, "int64[:, ::1]"]
 
 
 @dataclass(frozen=True)
 class Slices:
     """Each response is sliced on its own, so a row is in one slice for each."""
 
-    edges: tuple[np.ndarray, ...]  # for each response, from -inf to inf
+    tops: np.ndarray  # (m,) the largest value of each slice, response after response
+    starts: np.ndarray  # (k + 1,) where each response's slices begin
 
-    def __call__(self, y: np.ndarray) -> np.ndarray:
-        """Which slices hold each row, as (slices, n) booleans."""
-        members = []
-        for values, edges in zip(np.ascontiguousarray(y.T), self.edges, strict=True):
-            above = values > edges[:, None]
-            members.append(above[:-1] ^ above[1:])
-        return np.concatenate(members)
+    @classmethod
+    def from_cuts(cls, cuts: list[np.ndarray]) -> "Slices":
+        tops = [np.append(values, np.inf) for values in cuts]
+        return cls(np.concatenate(tops), np.cumsum([0, *map(len, tops)]))
+
+    @classmethod
+    def of_classes(cls, n_classes: int) -> "Slices":
+        """One slice for each of the codes 0, 1, ... of a single response."""
+        return cls.from_cuts([np.arange(n_classes - 1.0)])
+
+    @property
+    def size(self) -> int:
+        return len(self.tops)
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """The slices (n, k) that hold each row."""
+        labels = np.empty(y.shape, np.int64)
+        _locate(np.ascontiguousarray(y), self.tops, self.starts, labels)
+        return labels
+
+    def __call__(self, y: np.ndarray) -> csr_array:
+        """The slices' indicators, (n, m)."""
+        n, k = y.shape
+        entries = np.ones(n * k), self.labels(y).ravel(), k * np.arange(n + 1)
+        return csr_array(entries, shape=(n, self.size))
+
+    def sums(
+        self, labels: np.ndarray, X: np.ndarray, weight: np.ndarray, mean: np.ndarray
+    ) -> np.ndarray:
+        """For each slice, its number of rows, Σ w and Σ w (x − mean), as (m, 2 + p)."""
+        sums = np.zeros((self.size, 2 + len(mean)))
+        X, weight, mean = map(np.ascontiguousarray, (X, weight, mean))
+        _add_by_label(labels, X, weight, mean, sums)
+        return sums
 
 
 def make_slices(y: np.ndarray, weight: np.ndarray | None, n_slices: int) -> Slices:
     """At most `n_slices` for each column of y, and fewer for few rows or few distinct values."""
     n_slices = min(n_slices, max(len(y) // 2, 2))
-    return Slices(tuple(np.r_[-np.inf, _cuts(values, weight, n_slices), np.inf] for values in y.T))
+    return Slices.from_cuts([_cuts(values, weight, n_slices) for values in y.T])
+
+
+def rows_by_label(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each of the non-negative labels that occurs, and its positions."""
+    counts = np.bincount(labels)
+    # NumPy sorts short integers in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = np.cumsum(counts)
+    for label in np.flatnonzero(counts).tolist():
+        yield label, order[ends[label] - counts[label] : ends[label]]
 
 
 def _cuts(y: np.ndarray, weight: np.ndarray | None, n_slices: int) -> np.ndarray:
@@ -47,3 +92,31 @@ def _cuts(y: np.ndarray, weight: np.ndarray | None, n_slices: int) -> np.ndarray
     # The margin keeps rounding from deciding the side of a value that lies right on a boundary.
     boundaries = full * (np.arange(1, n_slices) + 1e-9)
     return values[np.unique(np.searchsorted(middles, boundaries)) - 1]
+
+
+@kernel
+def _locate(y: In2, tops: In1, starts: Integers, labels: _Labels) -> None:
+    """Bisect down to a few slices and count the rest, with no branch that depends on the value."""
+    for i in range(len(y)):
+        for j in range(y.shape[1]):
+            value, low, length = y[i, j], starts[j], starts[j + 1] - starts[j]
+            while length > 16:
+                half = length >> 1
+                low += half * (value > tops[np.uint64(low + half - 1)])
+                length -= half
+            label = low
+            for top in range(low, low + length - 1):
+                label += value > tops[np.uint64(top)]
+            labels[i, j] = label
+
+
+@kernel
+def _add_by_label(labels: _Labels, X: In2, weight: In1, mean: In1, sums: Out2) -> None:
+    for i in range(len(X)):
+        w = weight[i]
+        for response in range(labels.shape[1]):
+            label = np.uint64(labels[i, response])
+            sums[label, 0] += 1
+            sums[label, 1] += w
+            for j in range(len(mean)):
+                sums[label, np.uint64(2 + j)] += w * (X[i, j] - mean[j])

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data.inputs.labelled import SampleDims
-from .._fitting.spectral.pseudo_responses import choose_sparse_dimension, fit_lasso_sir
+from .._fitting.spectral.pseudo_responses import fit_lasso_sir
 from .._fitting.spectral.spectrum import MomentMethod
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR, SelectsFeatures
@@ -80,18 +80,20 @@ class LassoSIR(SelectsFeatures, BaseSDR):
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
         announce("finding the directions")
         method = MomentMethod(self.n_slices, second_order=False)
-        d = self._fixed_dimension
-        if d is None:
-            d, self.dimension_evidence_ = choose_sparse_dimension(found.pilot, method)
         alpha = None if isinstance(self.alpha, str) else self.alpha
-        fit = fit_lasso_sir(found, method, d, alpha)
+        fit, rank = fit_lasso_sir(
+            found, np.arange(len(found.mean)), method, self._fixed_dimension, alpha
+        )
+        d = self._fixed_dimension or 0
+        if rank is not None:
+            d, self.dimension_evidence_ = rank.count(), rank.evidence
         self._set_redundant(fit.redundant)
 
         n_found = len(fit.coef)
         if alpha is not None and n_found == 0 < d:
             raise ValueError(
                 f"alpha={alpha:g} removes every feature. Use a value below "
-                f"{alpha * fit.pull.max():.3g}, or 'auto'."
+                f"{alpha * fit.gradient.max():.3g}, or 'auto'."
             )
         if n_found < (self._fixed_dimension or 0):
             raise ValueError(

@@ -8,10 +8,12 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from .._data.inputs.labelled import SampleDims
-from .._fitting.spectral.rank_tests import choose_dimension
+from .._fitting.spectral.rank import choose_rank
 from .._fitting.spectral.spectrum import MomentMethod, fit_spectrum
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR
+
+_MAX_SUMS = 50_000_000  # 400 MB leave every block, and the fit holds a few copies
 
 
 class BaseMomentSDR(BaseSDR):
@@ -28,12 +30,15 @@ class BaseMomentSDR(BaseSDR):
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
         announce("finding the directions")
         method = self._method()
-        spectrum = fit_spectrum(found, self._whiten(found), method)
+        encode, whitening = method.encoder(found.pilot, found.y_mean), self._whiten(found)
+        self._check_size(encode.size, method.n_moments(len(found.mean)))
         d = self._fixed_dimension
         if d is None:
-            known = spectrum if found.pilot_is_everything else None
-            d, self.dimension_evidence_ = choose_dimension(found.pilot, method, known)
-        elif d > spectrum.max_rank:
+            spectrum, rank = choose_rank(found, whitening, method, encode)
+            d, self.dimension_evidence_ = rank.count(), rank.evidence
+        else:
+            spectrum = fit_spectrum(found, whitening, method, encode)
+        if d > spectrum.max_rank:
             raise ValueError(
                 f"n_components={d} is too many: the slices of this y give {type(self).__name__} "
                 f"at most {spectrum.max_rank} direction(s). Raise n_slices if y has more distinct "
@@ -41,6 +46,14 @@ class BaseMomentSDR(BaseSDR):
             )
         self.eigenvalues_ = spectrum.eigenvalues
         self._set_components(spectrum.directions[:, :d].T)
+
+    def _check_size(self, n_codes: int, n_moments: int) -> None:
+        if n_codes * n_moments > _MAX_SUMS:
+            raise ValueError(
+                f"{type(self).__name__} would keep {n_moments:,} sums for each of {n_codes:,} "
+                f"slices or responses, and its limit is {_MAX_SUMS:,} in all. Use fewer features, "
+                "responses, classes or slices."
+            )
 
 
 class SIR(BaseMomentSDR):

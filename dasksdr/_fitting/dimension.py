@@ -13,8 +13,8 @@ from .._data.graph.block import Block
 from .problem import Problem
 from .search import search
 from .settings import Settings
-from .spectral import rank_tests as moment_tests
-from .spectral.spectrum import MomentMethod
+from .spectral.rank_tests import IndexedSample
+from .spectral.spectrum import MomentMethod, sample_spectrum
 from .tuning import Tuned, improve, link_fit, settle, tune
 
 LEVEL, CLASS_LEVEL = 0.025, 0.005
@@ -106,9 +106,10 @@ def _class_test(problem: Problem) -> float:
     ):
         return 1.0
     rows = Block(sample.x, y[:, None], sample.weight)
-    return moment_tests.choose_dimension(rows, MomentMethod(2, second_order=False))[1][
-        "p_value"
-    ].iloc[0]
+    method = MomentMethod(2, second_order=False)
+    encode = method.encoder(rows)
+    indexed = IndexedSample.of(rows, None, sample_spectrum(rows, method, encode))
+    return next(indexed.tests(method, encode, range(1))).p_value
 
 
 def _compare(

@@ -1,190 +1,268 @@
-"""Choose the dimension of a moment method by a sequence of tests.
+"""The sequence of tests by which a moment method finds its dimension.
 
 After d indices u, the method's moments of the other indices z must vanish. Each is a sum of terms
 ψ = w · t(y) ⊗ f(z) over rows, where f(z) is z or zz'. The classical tests compare its squared norm
-with a χ² law that needs normal x. Two changes lift most of that need:
+with a χ² law that needs normal x and independent rows. Two changes lift most of that need:
 
-- u and u² are regressed out of t(y), so the mean and variance of z may be quadratic in u, as the
-  variance is for multivariate t features;
-- the scale and degrees of freedom of the χ² law come from the terms themselves, which allows for
-  skewness, heavy tails, unequal variances and weights.
+- the controls 1, u and u² are regressed out of t(y), so the mean and variance of z may be quadratic
+  in u, as the variance is for multivariate t features;
+- the law comes from the terms themselves: those of single rows, or else of folds of whole units.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import pinvh
-from scipy.special import chdtrc
-from sklearn.utils import gen_batches
 
 from ..._blocks.centring import project
-from ..._blocks.moments import moments
-from ..._data.graph.blas import single_threaded_blas
+from ..._blocks.inverse_moments import (
+    ControlMoments,
+    Encoder,
+    InverseMoments,
+    control_moments,
+    inverse_moments,
+    row_weights,
+)
+from ..._blocks.slices import rows_by_label
+from ..._blocks.units import Units
 from ..._data.graph.block import Block
-from ..survey.whitening import whiten
-from .spectrum import MomentMethod, Spectrum, decompose, slice_mean_products
+from ..._data.graph.reduction import add_up
+from .null_law import (
+    CodeResiduals,
+    FirstOrder,
+    RankTest,
+    SecondOrder,
+    calibrate_on_folds,
+    calibrate_on_rows,
+)
+from .spectrum import MomentMethod, Spectrum, slice_mean_products, standardise
 
-LEVEL = 0.01
 MAX_DIMENSION = 10
-_PAIRED_ROWS = 256  # their pairs give the degrees of freedom to within a few percent
-_TILE = 2_048  # rows whose residuals are held at a time
+_MADE_UP_SLICES = 6  # their contrasts reach three degrees beyond the controls'
 
-_Test = tuple[float, float, float]  # statistic, degrees of freedom, p-value
-
-
-@single_threaded_blas()
-def choose_dimension(
-    sample: Block, method: MomentMethod, spectrum: Spectrum | None = None
-) -> tuple[int, pd.DataFrame]:
-    """The number of directions, and the tests up to the first that is not significant.
-
-    Pass the spectrum if that of this very sample is at hand.
-    """
-    encode = method.encoder(sample)
-    weight = np.ones(len(sample)) if sample.weight is None else sample.weight
-    weight = weight / weight.sum()
-    if spectrum is None:
-        X = moments(sample.X, sample.weight)
-        sums = method.sums(sample, mean=X.mean, encode=encode)
-        whitening = whiten(X.mean, X.covariance)
-        spectrum = decompose(sums, X.weight, sample.y.shape[1], whitening, method)
-    indices = project(sample.X, spectrum.mean, spectrum.directions)
-    codes = encode(sample.y) * spectrum.code_scale[:, None]
-
-    tests: list[_Test] = []
-    for test in _tests(indices, codes, weight, spectrum, method):
-        tests.append(test)
-        if test[2] > LEVEL:
-            break
-    index = pd.RangeIndex(1, len(tests) + 1, name="n_components")
-    table = np.column_stack([spectrum.eigenvalues[: len(tests)], np.reshape(tests, (-1, 3))])
-    evidence = pd.DataFrame(table, index, ["eigenvalue", "statistic", "df", "p_value"])
-    return sum(p_value <= LEVEL for *_, p_value in tests), evidence
+FoldSums = dict[int, tuple[InverseMoments, ControlMoments]]
+Sums = TypeVar("Sums", InverseMoments, ControlMoments)
 
 
-def _tests(
-    indices: np.ndarray,
-    codes: np.ndarray,
-    weight: np.ndarray,
-    spectrum: Spectrum,
-    method: MomentMethod,
-) -> Iterator[_Test]:
-    """For d = 0, 1, ...: does anything remain after d of the (n, q) indices?"""
-    n, q = indices.shape
-    # Room for every control c, and for its moments E[c c'], E[c t], E[c z] and E[c zz'].
-    size = 2 * min(q, MAX_DIMENSION) + 1
-    all_controls, gram = np.empty((size, n)), np.eye(size)
-    all_controls[0] = 1
-    with_codes, with_indices, with_squares = (codes @ weight)[None], np.zeros((1, q)), [np.eye(q)]
-    for d in range(min(spectrum.max_rank, MAX_DIMENSION)):
-        known, new = slice(2 * d + 1), slice(2 * d - 1, 2 * d + 1)
-        controls = all_controls[known]
-        if d:
-            u = indices[:, d - 1].copy()
-            controls[new] = u, u**2
-            weighted = controls[new] * weight
-            gram[new, known] = weighted @ controls.T
-            with_codes = np.vstack([with_codes, weighted @ codes.T])
-            with_indices = np.vstack([with_indices, weighted @ indices])
-            if spectrum.second is not None:
-                with_squares += [_weighted_squares(indices, factor) for factor in weighted]
-        inverse = pinvh(gram[known, known], lower=True, rtol=1e-10)
-        code_slopes = with_codes.T @ inverse
-        first = (spectrum.first - code_slopes @ with_indices)[:, d:]
-
-        terms: _Terms
-        if spectrum.second is None:
-            # The combinations of codes that go with the first d indices were fitted, not tested.
-            free = np.linalg.svd(spectrum.first[:, :d])[0][:, d:].T
-            total, z_slopes = free @ first, with_indices[:, d:].T @ inverse
-            terms = _FirstOrder(codes, free, code_slopes, controls, indices[:, d:], z_slopes)
-        else:
-            squares = np.array(with_squares)[:, d:, d:]
-            total = spectrum.second[:, d:, d:] - np.tensordot(code_slopes, squares, 1)
-            if method.n_slices is not None:
-                total -= slice_mean_products(spectrum.code_scale, first)
-            free, z_slopes = np.eye(len(codes)), np.einsum("cjj->c", squares) @ inverse / (q - d)
-            terms = _SecondOrder(codes, free, code_slopes, controls, indices[:, d:], z_slopes)
-        yield _calibrate(total, terms, weight)
+def fold_labels(units: Units, n_folds: int, block: Block) -> np.ndarray | None:
+    """A fold for each row that is the same in any block, or None for independent rows."""
+    codes = units(block)
+    return None if codes is None else (codes % np.uint64(n_folds)).view(np.int64)
 
 
 @dataclass(frozen=True)
-class _Terms:
-    """The factors t and f of ψ, less their regressions on the controls, a few rows at a time."""
+class FoldReader:
+    """The sums of a block, fold by fold, with the controls of the directions known so far."""
 
-    codes: np.ndarray  # (m, n)
-    free: np.ndarray  # the combinations of codes that are tested
-    code_slopes: np.ndarray
-    controls: np.ndarray  # (c, n)
-    z: np.ndarray  # (n, q − d)
-    z_slopes: np.ndarray
+    method: MomentMethod
+    encode: Encoder
+    mean: np.ndarray
+    directions: np.ndarray  # (p, d)
+    units: Units
+    n_folds: int
 
-    def t(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.free @ (self.codes[:, rows] - self.code_slopes @ self.controls[:, rows])
+    def folds(self, block: Block) -> Iterator[tuple[int, Block]]:
+        labels = fold_labels(self.units, self.n_folds, block)
+        assert labels is not None
+        for fold, rows in rows_by_label(labels):
+            yield fold, Block(*(_take(a, rows) for a in (block.X, block.y, block.weight)))
 
-    def f_norms(self, rows: slice) -> np.ndarray:
-        """‖f‖² for each row."""
-        raise NotImplementedError
+    def controls(self, block: Block) -> np.ndarray:
+        return _controls(project(block.X, self.mean, self.directions))
 
-    def f_products(self, rows: np.ndarray) -> np.ndarray:
-        """The inner products of f between rows."""
-        raise NotImplementedError
+    def __call__(self, block: Block) -> FoldSums:
+        return {fold: self._sums(part) for fold, part in self.folds(block)}
 
-
-class _FirstOrder(_Terms):
-    """f = z − E[z | u]."""
-
-    def f(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.z[rows] - self.controls[:, rows].T @ self.z_slopes.T
-
-    def f_norms(self, rows: slice) -> np.ndarray:
-        return _squared_norms(self.f(rows))
-
-    def f_products(self, rows: np.ndarray) -> np.ndarray:
-        f = self.f(rows)
-        return f @ f.T
+    def _sums(self, part: Block) -> tuple[InverseMoments, ControlMoments]:
+        mean, encode, order = self.mean, self.encode, self.method.second_order
+        return (
+            inverse_moments(part, mean=mean, encode=encode, second_order=order),
+            control_moments(
+                part, self.controls(part), mean=mean, encode=encode, second_order=order
+            ),
+        )
 
 
-class _SecondOrder(_Terms):
-    """f = zz' − spread(u) · I, which is never formed."""
+@dataclass(frozen=True)
+class IndexedSample:
+    """Rows in memory, with a spectrum's indices for X and weights that add up to 1."""
 
-    def f_norms(self, rows: slice) -> np.ndarray:
-        spread = self.z_slopes @ self.controls[:, rows]
-        return (_squared_norms(self.z[rows]) - spread) ** 2 + (self.z.shape[1] - 1) * spread**2
+    rows: Block
+    labels: np.ndarray | None  # the folds, if the rows are not independent
 
-    def f_products(self, rows: np.ndarray) -> np.ndarray:
-        z, spread = self.z[rows], self.z_slopes @ self.controls[:, rows]
-        half = np.outer(spread, _squared_norms(z) - z.shape[1] * spread / 2)
-        return (z @ z.T) ** 2 - half - half.T
+    @classmethod
+    def of(cls, sample: Block, labels: np.ndarray | None, spectrum: Spectrum) -> Self:
+        indices, weight = project(sample.X, spectrum.mean, spectrum.directions), row_weights(sample)
+        return cls(Block(indices, sample.y, weight / weight.sum()), labels)
+
+    def tests(self, method: MomentMethod, encode: Encoder, dimensions: range) -> Iterator[RankTest]:
+        """For each d: does anything remain after the first d indices?"""
+        if not dimensions:
+            return
+        rows, labels, q = self.rows, self.labels, self.rows.X.shape[1]
+        parts = [rows] if labels is None else [rows.take(r) for _, r in rows_by_label(labels)]
+        codes = _stack([method.sums(part, mean=np.zeros(q), encode=encode) for part in parts])
+        each_row = encode(rows.y) if labels is None else None
+        for known, controls in _growing_controls(parts, np.eye(q), dimensions, method, encode):
+            fit = _Regression(codes, known, method)
+            if each_row is None:
+                yield calibrate_on_folds(fit.terms())
+            else:
+                t = CodeResiduals(each_row, fit.scale, fit.slopes, controls[0], fit.fitted)
+                f = fit.index_residuals(rows.X, controls[0])
+                yield calibrate_on_rows(fit.terms()[0], t, f, row_weights(rows))
+
+    def test_of_features(self, method: MomentMethod, d: int) -> RankTest:
+        """The next test for a made-up y, which depends on the first d indices and on nothing else.
+
+        What that finds comes from features that break the method's assumptions.
+        """
+        u = self.rows.X[:, :d]
+        rows = replace(self.rows, y=np.column_stack([u, u.sum(axis=1)]) if d > 1 else u)
+        sliced = MomentMethod(_MADE_UP_SLICES, method.second_order)
+        return next(replace(self, rows=rows).tests(sliced, sliced.encoder(rows), range(d, d + 1)))
 
 
-def _calibrate(total: np.ndarray, terms: _Terms, weight: np.ndarray) -> _Test:
-    """Match a χ² law to the null mean Σ‖ψᵢ‖² and variance 2 Σ_{i≠j} (ψᵢ'ψⱼ)² of ‖Σψᵢ‖²."""
-    tiles = gen_batches(len(weight), _TILE)
-    norms = np.concatenate([_squared_norms(terms.t(i).T) * terms.f_norms(i) for i in tiles])
-    cumulative = np.cumsum(weight**2 * norms)
-    expected = cumulative[-1]
-    if expected < np.finfo(float).eps * (weight @ weight):  # the controls explain y exactly
-        return 0.0, 0.0, 1.0
-    # Among rows drawn in proportion to ‖ψ‖², the mean squared cosine is 1 / df.
-    rows = np.searchsorted(cumulative, expected * (np.arange(_PAIRED_ROWS) + 0.5) / _PAIRED_ROWS)
-    rows, repeats = np.unique(rows, return_counts=True)
-    t = terms.t(rows)
-    products = (t.T @ t) * terms.f_products(rows)
-    np.fill_diagonal(products, 0)
-    shares = repeats / norms[rows]
-    mean_square = shares @ products**2 @ shares / (_PAIRED_ROWS * (_PAIRED_ROWS - 1))
-    df = 1 / max(mean_square, 1 / total.size)
-    statistic = df * np.sum(total**2) / expected
-    return statistic, df, chdtrc(df, statistic)
+def dimensions_to_test(of: Spectrum, start: int = 0) -> range:
+    return range(start, min(of.max_rank, MAX_DIMENSION))
 
 
-def _squared_norms(vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", vectors, vectors)
+def tests_on_all_rows(
+    sums: FoldSums, reader: FoldReader, pilot: Block, of: Spectrum
+) -> Iterator[RankTest]:
+    """The tests from a read's sums and their spectrum, after the directions that the reader had.
+
+    The read's controls came from the pilot's directions, which are too coarse for so many rows.
+    So the pilot corrects each fold's sums to the controls of the spectrum's own directions. The
+    correction is small, and what noise it adds shows in the spread between the folds.
+    """
+    method, encode, (_, start) = reader.method, reader.encode, reader.directions.shape
+    q, dimensions = len(of.eigenvalues), dimensions_to_test(of, start)
+    if not dimensions:
+        return
+    in_pilot = dict(reader.folds(pilot))
+    originals = [in_pilot.get(fold, pilot.take(slice(0))) for fold in sums]
+    pilot_weight = sum(row_weights(part).sum() for part in originals)
+    parts = [
+        Block(project(part.X, of.mean, of.directions), part.y, row_weights(part) / pilot_weight)
+        for part in originals
+    ]
+    coarse = [reader.controls(part) for part in originals]
+    # Directions with close eigenvalues may have turned, so take those nearest the reader's.
+    axes = np.eye(q)
+    axes[:start, :start] = sum(
+        part.X[:, :start].T @ (controls[1::2] * row_weights(part)).T
+        for part, controls in zip(parts, coarse, strict=True)
+    )
+
+    total_weight = sum(controlled.gram[0, 0] for _, controlled in sums.values())
+    codes = _in_indices(_stack([pair[0] for pair in sums.values()]), of, total_weight)
+    read = _in_indices(_stack([pair[1] for pair in sums.values()]), of, total_weight)
+    controlled = partial(_control_moments, method=method, encode=encode)
+    seen = _stack(list(map(controlled, parts, coarse)))
+    shift = ControlMoments(*(a - b for a, b in zip(read, seen, strict=True)))
+    for known, _ in _growing_controls(parts, axes, dimensions, method, encode, shift):
+        yield calibrate_on_folds(_Regression(codes, known, method).terms())
 
 
-def _weighted_squares(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    tiles = (z[i].T @ (z[i] * factor[i, None]) for i in gen_batches(len(z), _TILE))
-    return sum(tiles, np.zeros((z.shape[1],) * 2))
+def _take(values: np.ndarray | None, rows: np.ndarray) -> Any:
+    return None if values is None else values.take(rows, axis=0)
+
+
+def _stack(folds: Sequence[Sums]) -> Sums:
+    return type(folds[0])(*map(np.array, zip(*folds, strict=True)))
+
+
+def _in_indices(sums: Sums, of: Spectrum, total_weight: float) -> Sums:
+    """Sums over x as means over the spectrum's indices."""
+    sums = type(sums)(*(values / total_weight for values in sums))
+    second = of.directions.T @ sums.second @ of.directions if sums.second.size else sums.second
+    return sums._replace(first=sums.first @ of.directions, second=second)
+
+
+def _controls(u: np.ndarray) -> np.ndarray:
+    """1, u₁, u₁², u₂, ... as (2d + 1, n)."""
+    controls = np.ones((2 * u.shape[1] + 1, len(u)))
+    controls[1::2] = u.T
+    np.square(controls[1::2], out=controls[2::2])
+    return controls
+
+
+def _control_moments(
+    indexed: Block, controls: np.ndarray, start: int = 0, *, method: MomentMethod, encode: Encoder
+) -> ControlMoments:
+    origin, second_order = np.zeros(indexed.X.shape[1]), method.second_order
+    return control_moments(
+        indexed, controls, start, mean=origin, encode=encode, second_order=second_order
+    )
+
+
+def _growing_controls(
+    parts: list[Block],
+    axes: np.ndarray,
+    dimensions: range,
+    method: MomentMethod,
+    encode: Encoder,
+    shift: ControlMoments | None = None,
+) -> Iterator[tuple[ControlMoments, list[np.ndarray]]]:
+    """For each d: the moments of its controls in each part, and their values."""
+    known = None
+    for d in dimensions:
+        controls = [_controls(part.X @ axes[:, :d]) for part in parts]
+        n_known = 0 if known is None else known.gram.shape[1]
+        new_rows = partial(_control_moments, start=n_known, method=method, encode=encode)
+        new = _stack(list(map(new_rows, parts, controls)))
+        if known is None:
+            known = new if shift is None else add_up([new, shift])
+        else:
+            wider = np.concatenate([known.gram, new.gram[..., :n_known].mT], axis=2)
+            pairs = zip(known._replace(gram=wider), new, strict=True)
+            known = ControlMoments(*(np.concatenate(pair, axis=1) for pair in pairs))
+        yield known, controls
+
+
+class _Regression:
+    """Of the codes and of f on the controls of d directions, from the means of each fold."""
+
+    def __init__(self, codes: InverseMoments, known: ControlMoments, method: MomentMethod) -> None:
+        self.codes, self.known, self.method = codes, known, method
+        self.d = known.gram.shape[1] // 2
+        self.scale, first = standardise(InverseMoments(*(a.sum(axis=0) for a in codes)), 1.0)
+        self.inverse = pinvh(known.gram.sum(axis=0), rtol=1e-10)
+        with_codes = (known.codes * self.scale).mT
+        self.slopes = with_codes.sum(axis=0) @ self.inverse  # (m, c)
+        self.misfit = with_codes - self.slopes @ known.gram  # (folds, m, c), zero in total
+        # The combinations of codes that go with the first d indices were fitted, not tested.
+        self.fitted = np.linalg.qr(first[:, : 0 if method.second_order else self.d])[0]
+
+    def terms(self) -> np.ndarray:
+        """Each fold's Σ w (t − E[t | u]) ⊗ (f − E[f | u])."""
+        d, codes, known = self.d, self.codes, self.known
+        first = self._residual_products(codes.first[..., d:], known.first[..., d:])
+        if not self.method.second_order:
+            return first - self.fitted @ (self.fitted.T @ first)
+        terms = self._residual_products(codes.second[..., d:, d:], known.second[..., d:, d:])
+        if self.method.n_slices is not None:
+            terms -= slice_mean_products(self.scale, first.sum(axis=0)) / len(terms)
+        return terms
+
+    def _residual_products(self, of_codes: np.ndarray, of_controls: np.ndarray) -> np.ndarray:
+        flat = of_controls.reshape(*of_controls.shape[:2], -1)
+        products = of_codes.reshape(*of_codes.shape[:2], -1) * self.scale[:, None]
+        products -= self.slopes @ flat
+        products -= self.misfit @ (self.inverse @ flat.sum(axis=0))
+        return products.reshape(of_codes.shape)
+
+    def index_residuals(
+        self, indices: np.ndarray, controls: np.ndarray
+    ) -> FirstOrder | SecondOrder:
+        """f − E[f | u] for each row."""
+        d, z = self.d, indices[:, self.d :]
+        if not self.method.second_order:
+            fitted = controls.T @ (self.inverse @ self.known.first[0, :, d:])
+            return FirstOrder(np.subtract(z, fitted, out=fitted))
+        traces = np.einsum("cjj->c", self.known.second[0, :, d:, d:])
+        return SecondOrder(z, traces @ self.inverse @ controls / z.shape[1])

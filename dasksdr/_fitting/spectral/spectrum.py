@@ -3,22 +3,18 @@
 With several responses, the matrix is the mean of those for each response alone.
 """
 
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 
-from ..._blocks.inverse_moments import Encoder, InverseMoments, inverse_moments
-from ..._blocks.slices import make_slices
+from ..._blocks.inverse_moments import Deviations, Encoder, InverseMoments, inverse_moments
+from ..._blocks.moments import moments
+from ..._blocks.slices import Slices, make_slices
 from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..survey.first_read import Survey
-from ..survey.whitening import Whitening
-
-T = TypeVar("T")
+from ..survey.whitening import Whitening, whiten
 
 
 @dataclass(frozen=True)
@@ -27,50 +23,48 @@ class MomentMethod:
 
     n_slices: int | None
     second_order: bool
+    n_classes: int | None = None  # if y holds codes of class labels, each of which gets a slice
 
-    def encoder(self, sample: Block) -> Encoder:
-        """The functions of y, set from a sample."""
+    def encoder(self, sample: Block, y_mean: np.ndarray | None = None) -> Encoder:
+        """The functions of y, set from a sample and from the mean of all rows if that is known."""
+        if self.n_classes is not None:
+            return Slices.of_classes(self.n_classes)
         if self.n_slices is not None:
             return make_slices(sample.y, sample.weight, self.n_slices)
-        return partial(_deviations, mean=np.average(sample.y, 0, sample.weight))
+        return Deviations(np.average(sample.y, 0, sample.weight) if y_mean is None else y_mean)
 
     def sums(self, block: Block, *, mean: np.ndarray, encode: Encoder) -> InverseMoments:
-        return inverse_moments(
-            block.X, block.y, block.weight, mean=mean, encode=encode, second_order=self.second_order
-        )
+        return inverse_moments(block, mean=mean, encode=encode, second_order=self.second_order)
+
+    def n_moments(self, p: int) -> int:
+        """The number of sums for each code."""
+        return p * (1 + p * self.second_order)
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """An eigendecomposition, and the moments behind it in the coordinates of its eigenvectors."""
+    """The eigendecomposition of a method's matrix."""
 
     eigenvalues: np.ndarray  # (q,) descending
     mean: np.ndarray  # (p,)
     directions: np.ndarray  # (p, q) in X's units; the indices z have identity covariance
     max_rank: int  # directions beyond this many are arbitrary
-    code_scale: np.ndarray  # (m,) factors that give each code t a mean square of 1, or 0 if empty
-    first: np.ndarray  # (m, q) E[t z]
-    second: np.ndarray | None  # (m, q, q) E[t zz']
-
-
-def _deviations(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    return (y - mean).T
-
-
-def add_up(found: Survey, sums: Callable[[Block], T], *, name: str) -> T:
-    """Σ `sums` over the blocks, which takes no read when the pilot holds every row."""
-    if found.pilot_is_everything:
-        return sums(found.pilot)
-    return found.rows.reduce(sums, partial(reduce, operator.add), name=name)
 
 
 @single_threaded_blas()
-def fit_spectrum(found: Survey, whitening: Whitening, method: MomentMethod) -> Spectrum:
+def fit_spectrum(
+    found: Survey, whitening: Whitening, method: MomentMethod, encode: Encoder
+) -> Spectrum:
     """The method on all the data, in at most one read."""
-    sliced = method.n_slices is not None
-    encode = method.encoder(found.pilot) if sliced else partial(_deviations, mean=found.y_mean)
-    sums = add_up(found, partial(method.sums, mean=found.mean, encode=encode), name="moments")
+    sums = found.rows.reduce(partial(method.sums, mean=found.mean, encode=encode), name="moments")
     return decompose(sums, found.total_weight, found.rows.n_responses, whitening, method)
+
+
+def sample_spectrum(sample: Block, method: MomentMethod, encode: Encoder) -> Spectrum:
+    """The method on rows in memory."""
+    X = moments(sample.X, sample.weight)
+    sums = method.sums(sample, mean=X.mean, encode=encode)
+    return decompose(sums, X.weight, sample.y.shape[1], whiten(X.mean, X.covariance), method)
 
 
 def standardise(sums: InverseMoments, total_weight: float) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +75,7 @@ def standardise(sums: InverseMoments, total_weight: float) -> tuple[np.ndarray, 
 
 def max_sliced_rank(sums: InverseMoments, n_responses: int) -> int:
     """The slice means of each response average to zero, which costs one dimension."""
-    return int(np.count_nonzero(sums.count)) - n_responses
+    return int(np.count_nonzero(sums.n_rows)) - n_responses
 
 
 def decompose(
@@ -94,12 +88,13 @@ def decompose(
     matrix, q = whitening.matrix, len(whitening.kept)
     scale, first = standardise(sums, total_weight)
     first = first @ matrix
-    second = None
     if not method.second_order:
         factor, max_rank = first, min(q, max_sliced_rank(sums, n_responses))
     else:
         second = matrix.T @ sums.second @ matrix * (scale / total_weight)[:, None, None]
-        terms = second if method.n_slices is None else _save_terms(sums.count, scale, first, second)
+        terms = (
+            second if method.n_slices is None else _save_terms(sums.n_rows, scale, first, second)
+        )
         factor, max_rank = np.vstack([np.empty((0, q)), *terms]), q
 
     values, vectors = np.linalg.eigh(factor.T @ factor / n_responses)
@@ -110,9 +105,6 @@ def decompose(
         mean=whitening.mean,
         directions=matrix @ vectors,
         max_rank=max_rank,
-        code_scale=scale,
-        first=first @ vectors,
-        second=None if second is None else vectors.T @ second @ vectors,
     )
 
 
