@@ -65,7 +65,8 @@ def fit_lasso_sir(
 
     sums, cross = read(reader or partial(method.sums, mean=found.mean, encode=encode), working)
     if rank is not None and reader is not None:
-        rank = screened_rank_on_all_rows(rank, sums, reader, found, margins)
+        held = margins.columns(working)
+        rank = screened_rank_on_all_rows(rank, sums, reader, found, margins, held, cross)
         d, sums = rank.count(), all_folds(sums)
     return _fit(sums, cross, working, lambda more: read(None, more)[1], margins, d, alpha), rank
 

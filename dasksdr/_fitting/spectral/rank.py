@@ -118,7 +118,9 @@ def pilot_units(found: Survey, encode: Encoder) -> Units:
     values = (values - values.mean(axis=0)) / feature_scale(values.var(axis=0))
     if values.shape[1] > _WATCHED_RESPONSES:
         values = values @ np.linalg.eigh(values.T @ values)[1][:, -_WATCHED_RESPONSES:]
-    return find_units(found.pilot, values.T, found.rows.shape)
+    # Slices also see the spread of y, which can persist where its level does not.
+    residual = np.vstack([values.T, np.abs(values.T)])
+    return find_units(found.pilot, residual, found.rows.shape)
 
 
 def pilot_folds(method: MomentMethod, encode: Encoder, p: int) -> int:

@@ -19,7 +19,7 @@ from .rank import (
     rank_on_all_rows,
     sample_rank,
 )
-from .rank_tests import FoldReader, FoldSums, IndexedSample, fold_labels
+from .rank_tests import MAX_DIMENSION, FoldReader, FoldSums, IndexedSample, fold_labels
 from .slice_screening import MIN_SCREENED, Margins, screen_block
 from .spectrum import MomentMethod, decompose, sample_spectrum
 
@@ -52,17 +52,24 @@ def screened_pilot_rank(
 
 
 def screened_rank_on_all_rows(
-    rank: Rank, sums: FoldSums, reader: FoldReader, found: Survey, margins: Margins
+    rank: Rank,
+    sums: FoldSums,
+    reader: FoldReader,
+    found: Survey,
+    margins: Margins,
+    held: np.ndarray,
+    cross: np.ndarray,
 ) -> Rank:
+    """The further tests. `cross` has the sums of products of all columns with the `held` ones."""
     columns = np.arange(len(found.mean))
     if _is_wide(found.pilot):
         picking = {fold: sums[fold] for fold in list(sums)[::2]}
         sums = {fold: sums[fold] for fold in sums if fold not in picking}
         share = _weight(picking) / margins.total_weight
         half = replace(margins, total_weight=_weight(picking), size=share * margins.size)
-        ranking, n_screened = half.screen(half.slice_means(all_folds(picking)))
+        ranking, n_screened = half.screen(half.slice_means(all_folds(picking)), MAX_DIMENSION)
         columns = margins.columns(margins.leading(ranking[:n_screened], _limit(found.pilot)))
-    whitening, k = _pilot_whitening(found, columns), margins.n_responses
+    whitening, k = _whitening(found, columns, held, cross), margins.n_responses
     spectrum = decompose(all_folds(sums), _weight(sums), k, whitening, reader.method)
     return rank_on_all_rows(rank, sums, reader, found.pilot, spectrum)
 
@@ -79,12 +86,20 @@ def _weight(sums: FoldSums) -> float:
     return sum(controlled.gram[0, 0] for _, controlled in sums.values())
 
 
-def _pilot_whitening(found: Survey, columns: np.ndarray) -> Whitening:
-    """Of the given columns. The tests need it only roughly, as folds give them their own scale."""
-    X = moments(found.pilot.X.take(columns, axis=1), found.pilot.weight)
-    # A column that the pilot shows as constant is taken to be unrelated to the others.
-    unseen = np.diag(found.variance[columns] * (np.diag(X.covariance) == 0))
-    whitening = whiten(X.mean, X.covariance + unseen)
+def _whitening(
+    found: Survey, columns: np.ndarray, held: np.ndarray, cross: np.ndarray
+) -> Whitening:
+    """Of the given columns. The pilot supplies only what the held ones leave unexplained."""
+    inside = np.isin(columns, held)
+    exact = cross[np.ix_(columns, np.searchsorted(held, columns[inside]))] / found.total_weight
+    root = whiten(found.mean[columns[inside]], exact[inside]).matrix if inside.any() else np.eye(0)
+    loadings = exact @ root
+    covariance = loadings @ loadings.T
+    if not inside.all():
+        X = found.pilot.X
+        left = X[:, columns[~inside]] - X[:, columns[inside]] @ (root @ loadings[~inside].T)
+        covariance[np.ix_(~inside, ~inside)] += moments(left, found.pilot.weight).covariance
+    whitening = whiten(found.mean[columns], covariance)
     matrix = _on_all_columns(whitening.matrix, columns, len(found.mean))
     return replace(whitening, mean=found.mean, matrix=matrix)
 

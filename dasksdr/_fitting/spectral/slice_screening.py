@@ -85,12 +85,12 @@ class Margins:
         """(slices, p): the standardised slice means, times the roots of the slices' shares."""
         return standardise(sums, self.total_weight)[1] @ self.standardiser
 
-    def screen(self, means: np.ndarray) -> tuple[np.ndarray, int]:
+    def screen(self, means: np.ndarray, least: int = MIN_SCREENED) -> tuple[np.ndarray, int]:
         """The features by how much their slice means vary, and how many are worth keeping."""
         n_contrasts = max(int(means.any(axis=1).sum()) - self.n_responses, 1)
         thresholds = self.thresholds(n_contrasts, 1 / max(len(self.widths), 2))
         ratios = self.size * self.per_feature(np.sum(means**2, axis=0)) / thresholds
-        return np.argsort(-ratios, kind="stable"), max(int(np.sum(ratios > 1)), MIN_SCREENED)
+        return np.argsort(-ratios, kind="stable"), max(int(np.sum(ratios > 1)), least)
 
     def thresholds(self, n_contrasts: int, level: float) -> np.ndarray:
         """For each feature, the upper quantile of χ² with this many degrees for each column."""
