@@ -33,7 +33,7 @@ class InverseMoments(NamedTuple):
     n_rows: np.ndarray  # (m,) rows whose code is not zero
     mass: np.ndarray  # (m,) Σ w t²
     first: np.ndarray  # (m, p) Σ w t x
-    second: np.ndarray  # (m, p, p) Σ w t xx', or (m, 0, 0) if not asked for
+    second: np.ndarray  # (m, p, p) Σ w t xx', or (0, p, p) if not asked for
 
 
 class ControlMoments(NamedTuple):
@@ -42,7 +42,7 @@ class ControlMoments(NamedTuple):
     gram: np.ndarray  # (c, all controls) Σ w c c'
     codes: np.ndarray  # (c, m) Σ w c t'
     first: np.ndarray  # (c, p) Σ w c x
-    second: np.ndarray  # (c, p, p) Σ w c xx', or (c, 0, 0) if not asked for
+    second: np.ndarray  # (mixtures, p, p) Σ w c xx'
 
 
 def inverse_moments(
@@ -53,10 +53,14 @@ def inverse_moments(
         codes = np.ascontiguousarray(encode(block.y).T)
         weighted = codes * weight
         count, mass = np.count_nonzero(codes, axis=1), np.vecdot(weighted, codes)
-        return InverseMoments(count, mass, *_weighted_moments(X, weighted, mean, second_order))
+        first, second = _weighted_moments(
+            X, weighted, weighted[: None if second_order else 0], mean
+        )
+        return InverseMoments(count, mass, first, second)
 
-    labels, width = encode.labels(block.y), len(mean) if second_order else 0
-    sums, second = encode.sums(labels, X, weight, mean), np.zeros((encode.size, width, width))
+    labels = encode.labels(block.y)
+    sums = encode.sums(labels, X, weight, mean)
+    second = np.zeros((encode.size if second_order else 0, len(mean), len(mean)))
     for response in labels.T if second_order else ():
         for label, rows in rows_by_label(response):
             factor = None if block.weight is None else weight[rows]
@@ -71,16 +75,19 @@ def control_moments(
     *,
     mean: np.ndarray,
     encode: Encoder,
-    second_order: bool,
+    mixtures: np.ndarray,
 ) -> ControlMoments:
-    """The sums for the controls (c, n) from `start` on."""
-    weighted = controls[start:] * row_weights(block)
+    """The sums for the controls (c, n) from `start` on.
+
+    Those of second order cost the most, and are taken only for the given mixtures of the controls.
+    """
+    weighted = controls[start:] if block.weight is None else controls[start:] * block.weight
     if isinstance(encode, Deviations):
         codes = weighted @ encode(block.y)
     else:
         origin, ones = np.zeros(len(weighted)), np.ones(len(block))
         codes = encode.sums(encode.labels(block.y), weighted.T, ones, origin)[:, 2:].T
-    moments = _weighted_moments(block.X, weighted, mean, second_order)
+    moments = _weighted_moments(block.X, weighted, mixtures @ weighted, mean)
     return ControlMoments(weighted @ controls.T, codes, *moments)
 
 
@@ -103,15 +110,15 @@ def cross_products(
 
 
 def _weighted_moments(
-    X: np.ndarray, factors: np.ndarray, mean: np.ndarray, second_order: bool
+    X: np.ndarray, factors: np.ndarray, second_factors: np.ndarray, mean: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Σ f x and Σ f xx' for each of the factors (c, n)."""
-    width = len(mean) if second_order else 0
-    first, second = np.zeros((len(factors), len(mean))), np.zeros((len(factors), width, width))
+    """Σ f x for each of the factors (c, n), and Σ f xx' for each of the second ones."""
+    p = len(mean)
+    first, second = np.zeros((len(factors), p)), np.zeros((len(second_factors), p, p))
     for rows, tile in centred_tiles(X, mean):
         first += factors[:, rows] @ tile
-        if second_order:
+        if len(second):
             columns = np.ascontiguousarray(tile.T)  # NumPy scales long rows faster than short ones
-            for total, factor in zip(second, factors[:, rows], strict=True):
+            for total, factor in zip(second, second_factors[:, rows], strict=True):
                 total += (columns * factor) @ tile
     return first, second

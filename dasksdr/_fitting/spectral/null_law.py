@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import diags_array
 from scipy.special import chdtrc
+from sklearn.utils import gen_batches
+
+from ..._blocks.inverse_moments import Encoder
 
 _PAIRED_ROWS = 256  # their pairs give the degrees of freedom to within a few percent
+_TILE = 8_192  # rows whose residuals are held at a time
 _EPSILON = np.finfo(float).eps
 
 
@@ -27,29 +31,28 @@ _NOTHING_LEFT = RankTest(0.0, 0.0, 1.0)  # the controls explain y exactly
 
 @dataclass(frozen=True)
 class CodeResiduals:
-    """Each row's t = (I − UU')(scale · codes − slopes · controls), formed only on request."""
+    """Each row's t = (I − UU')(scale · codes − slopes · controls)."""
 
-    codes: csr_array | np.ndarray  # (n, m)
+    y: np.ndarray
+    encode: Encoder
     scale: np.ndarray  # (m,)
     slopes: np.ndarray  # (m, c)
     controls: np.ndarray  # (c, n)
     fitted: np.ndarray  # (m, d) U, the orthonormal combinations of codes that are not tested
 
-    def norms(self) -> np.ndarray:
-        """‖t‖² for each row, at a cost that does not grow with the number of slices."""
+    def norms(self, rows: slice) -> np.ndarray:
+        """‖t‖², expanded so that its cost does not grow with the number of slices."""
+        codes, controls, d = self.encode(self.y[rows]), self.controls[:, rows], self.fitted.shape[1]
         slopes = self.slopes - self.fitted @ (self.fitted.T @ self.slopes)
-        products = self.codes @ (self.scale[:, None] * np.hstack([self.fitted, slopes]))
-        along, across = np.split(products, [self.fitted.shape[1]], axis=1)
-        norms = (self.codes * self.codes) @ self.scale**2 - _squared_norms(along)
-        norms += np.einsum(
-            "ji,ji->i", self.controls, slopes.T @ slopes @ self.controls - 2 * across.T
-        )
-        # What is below the rounding error of this expansion is zero.
+        products = (codes @ (self.scale[:, None] * np.hstack([self.fitted, 2 * slopes]))).T
+        norms = codes**2 @ self.scale**2 - np.einsum("ji,ji->i", products[:d], products[:d])
+        norms += np.einsum("ji,ji->i", controls, slopes.T @ slopes @ controls - products[d:])
+        # What is below the rounding error of the expansion is zero.
         return np.where(norms > 1e3 * _EPSILON * len(self.scale), norms, 0)
 
     def products(self, rows: np.ndarray) -> np.ndarray:
         """The inner products of t between rows."""
-        codes = self.codes[rows] @ diags_array(self.scale)
+        codes = self.encode(self.y[rows]) @ diags_array(self.scale)
         t = codes - (self.slopes @ self.controls[:, rows]).T
         t -= t @ self.fitted @ self.fitted.T
         return t @ t.T
@@ -59,13 +62,19 @@ class CodeResiduals:
 class FirstOrder:
     """Each row's f = z − E[z | u]."""
 
-    f: np.ndarray  # (n, q − d)
+    z: np.ndarray  # (n, q − d)
+    controls: np.ndarray  # (c, n)
+    slopes: np.ndarray  # (c, q − d)
 
-    def norms(self) -> np.ndarray:
-        return _squared_norms(self.f)
+    def f(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.z[rows] - self.controls[:, rows].T @ self.slopes
+
+    def norms(self, rows: slice) -> np.ndarray:
+        return _squared_norms(self.f(rows))
 
     def products(self, rows: np.ndarray) -> np.ndarray:
-        return self.f[rows] @ self.f[rows].T
+        f = self.f(rows)
+        return f @ f.T
 
 
 @dataclass(frozen=True)
@@ -75,8 +84,9 @@ class SecondOrder:
     z: np.ndarray  # (n, q − d)
     spread: np.ndarray  # (n,)
 
-    def norms(self) -> np.ndarray:
-        return (_squared_norms(self.z) - self.spread) ** 2 + (self.z.shape[1] - 1) * self.spread**2
+    def norms(self, rows: slice) -> np.ndarray:
+        z, spread = self.z[rows], self.spread[rows]
+        return (_squared_norms(z) - spread) ** 2 + (z.shape[1] - 1) * spread**2
 
     def products(self, rows: np.ndarray) -> np.ndarray:
         z, spread = self.z[rows], self.spread[rows]
@@ -88,7 +98,7 @@ def calibrate_on_rows(
     total: np.ndarray, t: CodeResiduals, f: FirstOrder | SecondOrder, weight: np.ndarray
 ) -> RankTest:
     """Test the total of ψ = weight · t ⊗ f over independent rows."""
-    norms = t.norms() * f.norms()
+    norms = np.concatenate([t.norms(i) * f.norms(i) for i in gen_batches(len(weight), _TILE)])
     cumulative = np.cumsum(weight**2 * norms)
     expected = cumulative[-1]
     if expected < _EPSILON * (weight @ weight):

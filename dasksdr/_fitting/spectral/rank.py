@@ -149,7 +149,8 @@ def fold_reader(
         length = _RUN_SPACINGS * found.n_samples // len(found.pilot)
         n_rows = math.prod(found.rows.shape)
         units = Units.equal_runs(n_rows, max(n_rows // length, n_folds))
-    return FoldReader(method, encode, found.mean, directions, units, n_folds)
+    mixtures = sample.mixtures(method, encode, d)
+    return FoldReader(method, encode, found.mean, directions, mixtures, units, n_folds)
 
 
 def _affordable_folds(method: MomentMethod, encode: Encoder, p: int, d: int) -> int:

@@ -23,7 +23,6 @@ from ..._blocks.inverse_moments import (
     Encoder,
     InverseMoments,
     control_moments,
-    inverse_moments,
     row_weights,
 )
 from ..._blocks.slices import rows_by_label
@@ -41,6 +40,7 @@ from .null_law import (
 from .spectrum import MomentMethod, Spectrum, slice_mean_products, standardise
 
 MAX_DIMENSION = 10
+_RANK_TOLERANCE = 1e-10  # the square of an index with two values is linear in it
 _MADE_UP_SLICES = 6  # their contrasts reach three degrees beyond the controls'
 
 FoldSums = dict[int, tuple[InverseMoments, ControlMoments]]
@@ -61,6 +61,7 @@ class FoldReader:
     encode: Encoder
     mean: np.ndarray
     directions: np.ndarray  # (p, d)
+    mixtures: np.ndarray  # (r, 2d + 1) orthonormal: those of the controls that predict the codes
     units: Units
     n_folds: int
 
@@ -77,12 +78,10 @@ class FoldReader:
         return {fold: self._sums(part) for fold, part in self.folds(block)}
 
     def _sums(self, part: Block) -> tuple[InverseMoments, ControlMoments]:
-        mean, encode, order = self.mean, self.encode, self.method.second_order
+        mean, encode, controls = self.mean, self.encode, self.controls(part)
         return (
-            inverse_moments(part, mean=mean, encode=encode, second_order=order),
-            control_moments(
-                part, self.controls(part), mean=mean, encode=encode, second_order=order
-            ),
+            self.method.sums(part, mean=mean, encode=encode),
+            control_moments(part, controls, mean=mean, encode=encode, mixtures=self.mixtures),
         )
 
 
@@ -105,13 +104,12 @@ class IndexedSample:
         rows, labels, q = self.rows, self.labels, self.rows.X.shape[1]
         parts = [rows] if labels is None else [rows.take(r) for _, r in rows_by_label(labels)]
         codes = _stack([method.sums(part, mean=np.zeros(q), encode=encode) for part in parts])
-        each_row = encode(rows.y) if labels is None else None
         for known, controls in _growing_controls(parts, np.eye(q), dimensions, method, encode):
             fit = _Regression(codes, known, method)
-            if each_row is None:
+            if labels is not None:
                 yield calibrate_on_folds(fit.terms())
             else:
-                t = CodeResiduals(each_row, fit.scale, fit.slopes, controls[0], fit.fitted)
+                t = CodeResiduals(rows.y, encode, fit.scale, fit.slopes, controls[0], fit.fitted)
                 f = fit.index_residuals(rows.X, controls[0])
                 yield calibrate_on_rows(fit.terms()[0], t, f, row_weights(rows))
 
@@ -124,6 +122,17 @@ class IndexedSample:
         rows = replace(self.rows, y=np.column_stack([u, u.sum(axis=1)]) if d > 1 else u)
         sliced = MomentMethod(_MADE_UP_SLICES, method.second_order)
         return next(replace(self, rows=rows).tests(sliced, sliced.encoder(rows), range(d, d + 1)))
+
+    def mixtures(self, method: MomentMethod, encode: Encoder, d: int) -> np.ndarray:
+        """Orthonormal rows that span the codes' slopes on the controls, if second order is needed.
+
+        Other mixtures get slopes so small that the pilot's moments of them are good enough.
+        """
+        none, u = np.empty((0, 2 * d + 1)), replace(self.rows, X=self.rows.X[:, :d])
+        if not method.second_order or d == 0:
+            return np.ones((1, 1)) if method.second_order else none
+        sums = control_moments(u, _controls(u.X), mean=np.zeros(d), encode=encode, mixtures=none)
+        return np.linalg.qr(pinvh(sums.gram, rtol=_RANK_TOLERANCE) @ sums.codes)[0].T
 
 
 def dimensions_to_test(of: Spectrum, start: int = 0) -> range:
@@ -161,9 +170,11 @@ def tests_on_all_rows(
     total_weight = sum(controlled.gram[0, 0] for _, controlled in sums.values())
     codes = _in_indices(_stack([pair[0] for pair in sums.values()]), of, total_weight)
     read = _in_indices(_stack([pair[1] for pair in sums.values()]), of, total_weight)
-    controlled = partial(_control_moments, method=method, encode=encode)
+    controlled = partial(control_moments, mean=np.zeros(q), encode=encode, mixtures=reader.mixtures)
     seen = _stack(list(map(controlled, parts, coarse)))
     shift = ControlMoments(*(a - b for a, b in zip(read, seen, strict=True)))
+    if method.second_order:
+        shift = shift._replace(second=np.einsum("rc,grij->gcij", reader.mixtures, shift.second))
     for known, _ in _growing_controls(parts, axes, dimensions, method, encode, shift):
         yield calibrate_on_folds(_Regression(codes, known, method).terms())
 
@@ -179,7 +190,7 @@ def _stack(folds: Sequence[Sums]) -> Sums:
 def _in_indices(sums: Sums, of: Spectrum, total_weight: float) -> Sums:
     """Sums over x as means over the spectrum's indices."""
     sums = type(sums)(*(values / total_weight for values in sums))
-    second = of.directions.T @ sums.second @ of.directions if sums.second.size else sums.second
+    second = of.directions.T @ sums.second @ of.directions
     return sums._replace(first=sums.first @ of.directions, second=second)
 
 
@@ -191,15 +202,6 @@ def _controls(u: np.ndarray) -> np.ndarray:
     return controls
 
 
-def _control_moments(
-    indexed: Block, controls: np.ndarray, start: int = 0, *, method: MomentMethod, encode: Encoder
-) -> ControlMoments:
-    origin, second_order = np.zeros(indexed.X.shape[1]), method.second_order
-    return control_moments(
-        indexed, controls, start, mean=origin, encode=encode, second_order=second_order
-    )
-
-
 def _growing_controls(
     parts: list[Block],
     axes: np.ndarray,
@@ -209,12 +211,13 @@ def _growing_controls(
     shift: ControlMoments | None = None,
 ) -> Iterator[tuple[ControlMoments, list[np.ndarray]]]:
     """For each d: the moments of its controls in each part, and their values."""
-    known = None
+    known, origin = None, np.zeros(len(axes))
     for d in dimensions:
-        controls = [_controls(part.X @ axes[:, :d]) for part in parts]
+        controls = [_controls(part.X[:, :d] @ axes[:d, :d]) for part in parts]
         n_known = 0 if known is None else known.gram.shape[1]
-        new_rows = partial(_control_moments, start=n_known, method=method, encode=encode)
-        new = _stack(list(map(new_rows, parts, controls)))
+        each = np.eye(2 * d + 1 - n_known)[: None if method.second_order else 0]
+        sums = partial(control_moments, start=n_known, mean=origin, encode=encode, mixtures=each)
+        new = _stack(list(map(sums, parts, controls)))
         if known is None:
             known = new if shift is None else add_up([new, shift])
         else:
@@ -231,7 +234,7 @@ class _Regression:
         self.codes, self.known, self.method = codes, known, method
         self.d = known.gram.shape[1] // 2
         self.scale, first = standardise(InverseMoments(*(a.sum(axis=0) for a in codes)), 1.0)
-        self.inverse = pinvh(known.gram.sum(axis=0), rtol=1e-10)
+        self.inverse = pinvh(known.gram.sum(axis=0), rtol=_RANK_TOLERANCE)
         with_codes = (known.codes * self.scale).mT
         self.slopes = with_codes.sum(axis=0) @ self.inverse  # (m, c)
         self.misfit = with_codes - self.slopes @ known.gram  # (folds, m, c), zero in total
@@ -262,7 +265,6 @@ class _Regression:
         """f − E[f | u] for each row."""
         d, z = self.d, indices[:, self.d :]
         if not self.method.second_order:
-            fitted = controls.T @ (self.inverse @ self.known.first[0, :, d:])
-            return FirstOrder(np.subtract(z, fitted, out=fitted))
+            return FirstOrder(z, controls, self.inverse @ self.known.first[0, :, d:])
         traces = np.einsum("cjj->c", self.known.second[0, :, d:, d:])
         return SecondOrder(z, traces @ self.inverse @ controls / z.shape[1])
