@@ -20,7 +20,7 @@ tol : float, default=0.2
     "tested_dimension": """\
 n_components : int or "auto", default="auto"
     The number of directions. "auto" adds directions, up to 10, for as long as a test at the 1%
-    level on the pilot sample finds that the method sees more.""",
+    level finds that the method sees more.""",
     "common_parameters": """\
 missing : {"raise", "drop"}, default="raise"
     What to do about rows that contain NaN.

@@ -9,7 +9,7 @@ until none outside it would enter.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
@@ -23,7 +23,7 @@ from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
 from .rank import Rank, all_folds
 from .screened_rank import screened_pilot_rank, screened_rank_on_all_rows
-from .slice_screening import Margins
+from .slice_screening import Margins, squared_weights
 from .spectrum import MomentMethod, max_sliced_rank
 
 _BATCH = 100  # columns that join the working set at a time, at least
@@ -44,6 +44,12 @@ class SparseDirections:
     gradient: np.ndarray  # (features,) over the penalty: 1 if selected, and less if not
 
 
+class _Read(NamedTuple):
+    slices: Any  # inverse moments, in all or by fold
+    cross: np.ndarray  # (p, working set)
+    squared_weights: float
+
+
 @single_threaded_blas()
 def fit_lasso_sir(
     found: Survey, feature_of: np.ndarray, method: MomentMethod, d: int | None, alpha: float | None
@@ -52,35 +58,36 @@ def fit_lasso_sir(
 
     The pilot proposes the working set, so that one read of the data is usually enough.
     """
-    margins, encode = Margins.of_survey(found, feature_of), method.encoder(found.pilot)
+    sample, encode = Margins.of_block(found.pilot, feature_of), method.encoder(found.pilot)
     rank = reader = None
     if d is None:
-        rank, reader = screened_pilot_rank(found, margins, method, encode)
+        rank, reader = screened_pilot_rank(found, sample, method, encode)
         d = rank.count()
-    working = _proposal(found, margins, method, encode, d)
+    working = _proposal(found, sample, method, encode, d)
 
-    def read(sums: Callable[[Block], Any] | None, features: np.ndarray) -> tuple[Any, np.ndarray]:
-        both = partial(_block_sums, sums=sums, mean=found.mean, columns=margins.columns(features))
+    def read(sums: Callable[[Block], Any] | None, features: np.ndarray) -> _Read:
+        both = partial(_block_sums, sums=sums, mean=found.mean, columns=sample.columns(features))
         return found.rows.reduce(both, name="lasso-sir")
 
-    sums, cross = read(reader or partial(method.sums, mean=found.mean, encode=encode), working)
+    slice_sums = reader or partial(method.sums, mean=found.mean, encode=encode)
+    sums, cross, squares = read(slice_sums, working)
+    margins = Margins.of_survey(found, feature_of, squares)
     if rank is not None and reader is not None:
         held = margins.columns(working)
         rank = screened_rank_on_all_rows(rank, sums, reader, found, margins, held, cross)
         d, sums = rank.count(), all_folds(sums)
-    return _fit(sums, cross, working, lambda more: read(None, more)[1], margins, d, alpha), rank
+    return _fit(sums, cross, working, lambda more: read(None, more).cross, margins, d, alpha), rank
 
 
 def _proposal(
-    found: Survey, margins: Margins, method: MomentMethod, encode: Encoder, d: int
+    found: Survey, sample: Margins, method: MomentMethod, encode: Encoder, d: int
 ) -> np.ndarray:
     """The features that the pilot suggests for the working set, in order."""
     pilot = found.pilot
     if len(found.mean) <= _BATCH:
-        return np.arange(len(margins.widths))
-    sample = Margins.of_block(pilot, margins.feature_of)
+        return np.arange(len(sample.widths))
     sums = method.sums(pilot, mean=sample.mean, encode=encode)
-    working = _within_limit(sample.screen(sample.slice_means(sums))[0], _BATCH, margins)
+    working = _within_limit(sample.screen(sample.slice_means(sums))[0], _BATCH, sample)
     if d == 0 or len(pilot) == found.n_samples:
         return working
 
@@ -89,7 +96,7 @@ def _proposal(
 
     trial = _fit(sums, cross(working), working, cross, sample, d, None)
     n_columns = int(trial.coef.any(axis=0).sum()) + _BATCH
-    return _within_limit(np.argsort(-trial.gradient, kind="stable"), n_columns, margins)
+    return _within_limit(np.argsort(-trial.gradient, kind="stable"), n_columns, sample)
 
 
 def _within_limit(
@@ -102,9 +109,10 @@ def _within_limit(
 
 def _block_sums(
     block: Block, *, sums: Callable[[Block], Any] | None, mean: np.ndarray, columns: np.ndarray
-) -> tuple[Any, np.ndarray]:
+) -> _Read:
     chosen = columns if len(columns) < len(mean) else slice(None)
-    return sums and sums(block), cross_products(block.X, block.weight, mean, chosen)
+    cross = cross_products(block.X, block.weight, mean, chosen)
+    return _Read(sums and sums(block), cross, squared_weights(block))
 
 
 def _fit(

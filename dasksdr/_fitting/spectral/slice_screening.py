@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtri
 
-from ..._blocks.inverse_moments import Encoder, InverseMoments, row_weights
+from ..._blocks.inverse_moments import Encoder, InverseMoments
 from ..._blocks.moments import moments
 from ..._data.graph.block import Block
 from ..survey.first_read import Survey
@@ -30,15 +30,14 @@ class Margins:
     n_responses: int
 
     @classmethod
-    def of_survey(cls, found: Survey, feature_of: np.ndarray) -> Self:
-        size = _effective_size(found.pilot) * found.n_samples / len(found.pilot)
-        k = found.rows.n_responses
+    def of_survey(cls, found: Survey, feature_of: np.ndarray, squared_weights: float) -> Self:
+        size, k = found.total_weight**2 / squared_weights, found.rows.n_responses
         return cls(feature_of, found.mean, found.variance, found.total_weight, size, k)
 
     @classmethod
     def of_block(cls, block: Block, feature_of: np.ndarray) -> Self:
         X = moments(block.X, block.weight, diagonal=True)
-        size, k = _effective_size(block), block.y.shape[1]
+        size, k = X.weight**2 / squared_weights(block), block.y.shape[1]
         return cls(feature_of, X.mean, X.covariance, X.weight, size, k)
 
     @cached_property
@@ -105,6 +104,5 @@ def screen_block(
     return margins.screen(margins.slice_means(method.sums(block, mean=margins.mean, encode=encode)))
 
 
-def _effective_size(block: Block) -> float:
-    weight = row_weights(block)
-    return weight.sum() ** 2 / (weight @ weight)
+def squared_weights(block: Block) -> float:
+    return len(block) if block.weight is None else block.weight @ block.weight
