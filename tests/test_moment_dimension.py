@@ -80,7 +80,11 @@ def test_many_rows_do_not_add_false_directions_to_a_clear_one(method, features):
 
 
 def test_many_rows_do_not_turn_the_echoes_of_nonlinear_features_into_directions():
-    assert SIR().fit(*make_example2(300_000)[:2]).n_components_ == 2
+    def draw(rng):
+        X = rng.uniform(-1, 1, (200_000, 3))
+        return X, 2 * X[:, 0] + X[:, 1] + rng.normal(size=200_000)
+
+    assert np.all(dimensions(SIR, draw, 3) == 1)
 
 
 def series(rng, n, p=5, memory=0.9):

@@ -14,6 +14,7 @@ from statsmodels.regression import dimred
 from dasksdr import PHD, SAVE, SIR, LassoSIR, NoSignalWarning, RedundantFeatureWarning
 from dasksdr._blocks.slices import make_slices
 from dasksdr._fitting.survey import pilot
+from dasksdr._solvers.group_lasso import GroupLasso
 from dasksdr.datasets import make_example1, make_example2, make_model20, make_model21
 from dasksdr.metrics import subspace_distance
 
@@ -282,3 +283,22 @@ def test_a_fit_that_the_data_do_not_allow_leaves_no_model(estimator, n, message)
         estimator.fit(X, y > np.median(y))
     with pytest.raises(NotFittedError):
         estimator.transform(X)
+
+
+def test_the_group_lasso_meets_its_optimality_conditions():
+    rng = np.random.default_rng(0)
+    starts, weights = np.array([0, 1, 4, 6, 9]), np.array([1, 1.5, 1.2, 1.5])
+    groups = np.split(rng.normal(size=(50, 9)) + rng.normal(size=(50, 1)), starts[1:-1], axis=1)
+    X = np.hstack([np.linalg.qr(group)[0] for group in groups])
+    target = X.T @ (X[:, :4].sum(axis=1) + 0.05 * rng.normal(size=50))
+    solution = GroupLasso(X.T @ X, target, starts, weights).solve(0.2)
+    gradient = (target - X.T @ X @ solution) / 0.2
+    kept = [part.any() for part in np.split(solution, starts[1:-1])]
+    assert kept == [True, True, False, False]
+    for b, g, weight in zip(
+        *(np.split(a, starts[1:-1]) for a in (solution, gradient)), weights, strict=True
+    ):
+        if b.any():
+            np.testing.assert_allclose(g, weight * b / np.linalg.norm(b), atol=1e-6)
+        else:
+            assert np.linalg.norm(g) <= weight
