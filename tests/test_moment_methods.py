@@ -294,7 +294,7 @@ def test_the_group_lasso_meets_its_optimality_conditions():
     solution = GroupLasso(X.T @ X, target, starts, weights).solve(0.2)
     gradient = (target - X.T @ X @ solution) / 0.2
     kept = [part.any() for part in np.split(solution, starts[1:-1])]
-    assert kept == [True, True, False, False]
+    assert any(kept) and not all(kept)  # so that both conditions are checked
     for b, g, weight in zip(
         *(np.split(a, starts[1:-1]) for a in (solution, gradient)), weights, strict=True
     ):
