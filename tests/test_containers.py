@@ -73,7 +73,7 @@ FEATURES = {
     "coo matrix": lambda: sparse.coo_matrix(X),
     "pandas": lambda: FRAME[NAMES],
     "pandas dtypes": lambda: FRAME[NAMES].astype(
-        {"a": "Int64", "b": "float32[pyarrow]", "c": "category", "d": object}
+        {"a": "Int64", "b": "float32[pyarrow]", "c": "Float64", "d": object}
     ),
     "decimals": lambda: FRAME[NAMES].map(Decimal),
     "dask": lambda: da.from_array(X, (50, 4)),
@@ -141,7 +141,7 @@ def test_missing_values_of_every_kind_become_nan():
             "nullable": pd.array([1, None, 3], "Int64"),
             "flag": pd.array([True, None, False], "boolean"),
             "arrow": pd.array([1, None, 3], "int64[pyarrow]"),
-            "category": pd.Categorical([1, None, 3]),
+            "float": pd.array([1, None, 3], "Float32"),
         }
     )
     expected = [[1, 1, 1, 1], [np.nan] * 4, [3, 0, 3, 3]]
@@ -207,7 +207,9 @@ def test_columns_selected_from_parquet(tmp_path, keep_chunks, count_computes):
     assert rows.block_sizes == ((15,) * 8 if keep_chunks else (N,))
     assert_clean(rows)
     assert_clean(as_rows(dd.read_parquet(tmp_path, columns=NAMES), frame.y))
-    assert_array_equal(read(as_rows(frame[["a", "month"]], frame.y))[:, 1], wide.month)
+    (block,) = blocks_of(as_rows(frame[["a", "month"]], frame.y))
+    months = block.levels[1]
+    assert_array_equal(months.labels[months.positions(block.X[:, 1])], wide.month)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
@@ -370,13 +372,14 @@ def test_errors_of_cubes(cube):
     for y, dims, message in [
         (cube.y.assign_coords(lat=cube.lat[::-1].values), None, "X and y do not match along 'lat'"),
         (cube.y.isel(lon=slice(3)), None, "do not match along 'lon'.*xarray.align"),
-        (cube.season, None, r"\['lat', 'lon'\] besides.*sample_dims"),
         (cube.y, ["time", "depth"], "sample_dims names 'depth'"),
         (xr.DataArray(Y, dims="row"), None, "none in common"),
         (Y, None, "X has 6 x 5 x 4 and y has 120"),
     ]:
         with pytest.raises(ValueError, match=message):
             as_rows(features, y, sample_dims=dims)
+    with pytest.raises(ValueError, match=r"\['lat', 'lon'\] besides.*sample_dims"):
+        as_rows(cube[["heat", "height"]], cube.season)
     with pytest.raises(ValueError, match="needs one for its columns"):
         as_rows(cube.heat, cube.y)
     with pytest.raises(ValueError, match=r"column 'when' \(datetime64"):
@@ -387,19 +390,15 @@ def test_errors_of_cubes(cube):
 @pytest.mark.parametrize(
     "column",
     [
-        pd.Series(["007"] * N),
-        pd.Series(["007"] * N, dtype=object),
-        pd.Series([1.0] * (N - 1) + ["2"], dtype=object),
-        pd.Series(["u"] * N, dtype="category"),
         pd.Series(pd.date_range("2020", periods=N)),
-        pd.Series(pd.date_range("2020", periods=N).date),
+        pd.Series(pd.date_range("2020", periods=N).date, dtype="date32[pyarrow]"),
         pd.Series(pd.to_timedelta(Y, "s")),
     ],
 )
-def test_text_and_dates_are_named(column, lazy):
+def test_dates_are_named(column, lazy):
     frame = FRAME.assign(bad=column)
     frame = dd.from_pandas(frame, npartitions=2) if lazy else frame
-    with pytest.raises(ValueError, match=r"X must hold numbers.*column 'bad'.*get_dummies"):
+    with pytest.raises(ValueError, match=r"X must hold numbers.*column 'bad'.*Convert dates"):
         read(as_rows(frame, frame.y))
     with pytest.raises(ValueError, match=r"y must hold numbers.*column 'bad'"):
         read(as_rows(frame[NAMES], frame.bad))
@@ -411,7 +410,7 @@ def test_text_and_dates_are_named(column, lazy):
         ((None, Y), "got None"),
         ((X, None), "requires y to be passed, but the target y is None"),
         ((X + 1j, Y), "Complex data not supported"),
-        ((X.astype(str), Y), "X must hold numbers"),
+        ((X, Y, Y.astype(str)), "sample_weight must hold numbers"),
         ((Y, Y), "Reshape your data"),
         ((da.from_array(Y), Y), "Reshape your data"),
         ((dd.from_pandas(FRAME).a, Y), "Reshape your data"),

@@ -10,6 +10,8 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from dasksdr._data.inputs.encoding import Encoding
+from dasksdr._data.inputs.headings import Headings
 from dasksdr._data.inputs.outputs import map_rows
 
 NAMES, OUTPUTS = ["a", "b", "c"], ["u", "v"]
@@ -32,8 +34,7 @@ def apply(data, outputs=OUTPUTS, names=None, **options):
         name="project",
         output_names=outputs,
         output_dim="component",
-        expected_names=names,
-        n_features=3,
+        encoding=Encoding(Headings.of(3, names), names and tuple(names)),
         owner="Model",
         **options,
     )

@@ -193,7 +193,7 @@ def test_a_model_of_no_components(reload, kind):
         },
         {"init": SIR(n_slices=4), "random_state": np.random.RandomState(np.random.PCG64(1))},
         {"init": SIR(1).fit(X, Y), "sample_dims": ["a"]},
-        {"init": pd.DataFrame([[1.0, 1, 0, 0]], ["first"], ["a/b", "a/b", "", "."])},
+        {"init": pd.DataFrame([[1.0, 1, 0, 0]], ["first"], X.columns[::-1])},
     ],
 )
 def test_odd_parameters(reload, parameters):

@@ -134,7 +134,8 @@ def test_small_data_in_memory_are_the_pilot_without_a_copy():
         ("c", slice(None), np.nan, "drop", "No rows are left.*200 in X column 'c'"),
         ("y", slice(None), 0.1, "raise", "y is constant"),
         (["a", "b", "c"], slice(None), 0.1, "raise", "Every column of X is constant"),
-        ("c", 3, 1e200, "raise", "'c' of X are too large"),
+        ("c", 3, 1e200, "raise", r"column 'c' has the value 1e\+200"),
+        ("c", slice(None), 1e200 * np.arange(200), "raise", "'c' of X are too large"),
     ],
 )
 def test_errors_name_the_cause(column, rows, value, missing, message):

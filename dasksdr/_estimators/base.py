@@ -1,12 +1,13 @@
 """What all estimators share: the first read, the common fitted attributes, and `transform`."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from importlib import import_module
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import dask.dataframe as dd
+import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,25 +16,36 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils._set_output import _get_output_config
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._blocks.centring import project
+from .._data.graph.rows import Rows
 from .._data.inputs.containers import as_rows
+from .._data.inputs.encoding import Encoding
+from .._data.inputs.features import check_features
 from .._data.inputs.labelled import SampleDims
-from .._data.inputs.outputs import map_rows
+from .._data.inputs.outputs import map_rows, sample_dims_for
+from .._data.inputs.table import LABELLED
+from .._data.stores.attached import refuse_attached_groups
 from .._data.stores.location import PathLike
 from .._data.stores.model_store import read_model, write_model
 from .._fitting.survey.faults import name_columns
-from .._fitting.survey.first_read import Survey, survey
+from .._fitting.survey.findings import Classes
+from .._fitting.survey.first_read import Survey, survey, varying_responses
 from .._fitting.survey.whitening import Whitening, feature_scale, whiten
 from . import ESTIMATOR_MODULES
+from .alignment import aligned_components
 from .docstrings import with_common_parts
+from .fields import on_field
 from .html import model_html
 from .progress import progress
 from .saving import from_dataset, to_dataset
 from .warnings import NoSignalWarning, RedundantFeatureWarning, warn
 
+RowMap = Callable[[np.ndarray], np.ndarray]
+
 _FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
+_TIE = 1e-3  # loadings within this share of each other count as equally large
 
 
 class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -49,6 +61,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     # A dense method needs the covariance, so a p × p array leaves every chunk and p is limited.
     _dense: ClassVar[bool] = True
     _max_dense_features: ClassVar[int] = 2_000
+    # Whether y holds class labels: never, always, or ("auto") if it is text or categorical.
+    _classes: ClassVar[Classes] = False
 
     n_components: int | str
     missing: str
@@ -96,17 +110,26 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             output_names=self.get_feature_names_out(),
             output_dim="component",
         )
-        # Under set_output scikit-learn loads the result, in a way that loses a lazy frame's index.
+        # Under set_output scikit-learn wants the result in memory, as an array or a frame.
         wrapped = _get_output_config("transform", self)["dense"] != "default"
-        return indices.compute() if wrapped and isinstance(indices, dd.DataFrame) else indices
+        if not wrapped:
+            return indices
+        indices = indices.compute() if dask.is_dask_collection(indices) else indices
+        return indices.values if isinstance(indices, xr.DataArray) else indices
+
+    @property
+    def columns_(self) -> np.ndarray:
+        """The names of the encoded columns, which ``components_`` runs over."""
+        return self.encoding_.columns
 
     def to_xarray(self) -> xr.Dataset:
         """The whole fitted model as a Dataset, labelled by ``component`` and ``feature``.
 
-        Its variables are the fitted arrays, without their trailing underscores.
+        Its variables are the fitted arrays, without their trailing underscores. If X was a
+        field, its own dimensions and coordinates take the place of ``feature``.
         """
         check_is_fitted(self)
-        return to_dataset(self, _estimator_classes())
+        return on_field(to_dataset(self, _estimator_classes()), self.encoding_)
 
     def save(
         self,
@@ -126,7 +149,9 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         storage_options : dict, optional
             Passed to the fsspec file system.
         """
-        write_model(self.to_xarray(), path, overwrite=overwrite, storage_options=storage_options)
+        check_is_fitted(self)
+        dataset = to_dataset(self, _estimator_classes())
+        write_model(dataset, path, overwrite=overwrite, storage_options=storage_options)
 
     def _html_repr(self) -> str:
         """What scikit-learn's notebook display shows."""
@@ -159,10 +184,18 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         self._validate_params()
+        if not has_fit_parameter(self, "groups"):
+            refuse_attached_groups(X, y, type(self).__name__)
+        # A copy is fitted, so that a fit that fails or is interrupted leaves this model as it was.
+        trial = copy(self)
+        for name in [name for name in vars(trial) if name.endswith("_") and name[0] != "_"]:
+            delattr(trial, name)
         with progress(type(self).__name__, self.verbose) as announce:
-            found = self._survey(X, y, sample_weight, groups)
-            self._fit_survey(found, announce)
-        self.n_reads_ = found.rows.n_reads
+            found = trial._survey(X, y, sample_weight, groups)
+            trial._fit_survey(found, announce)
+        trial.n_reads_ = found.rows.n_reads
+        del trial._pilot
+        self.__dict__ = vars(trial)
         return self
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
@@ -170,9 +203,6 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _survey(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Survey:
         """Check the data, in one read, and set the attributes that describe them."""
-        # A fit that fails must not leave a mixture of two models behind.
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
 
         rows = as_rows(
@@ -184,9 +214,22 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             keep_chunks=self._keeps_chunks,
         )
         self._check_width(rows.n_features)
-        found = survey(rows, missing=self.missing, covariance=self._dense, seed=self._seed)
+        found = survey(
+            rows,
+            missing=self.missing,
+            covariance=self._dense,
+            seed=self._seed,
+            classes=self._classes,
+        )
+        self._check_columns(len(found.mean))
         self._check_length(found)
 
+        self.encoding_ = found.encoding
+        if found.classes is not None:
+            self.classes_ = found.classes
+        constant = np.flatnonzero(np.diag(found.y_covariance) == 0)
+        self.constant_responses_ = {int(j): float(found.y_mean[j]) for j in constant}
+        self.response_headings_ = rows.y_headings
         self.n_features_in_ = rows.n_features
         if rows.feature_names is not None:
             self.feature_names_in_ = rows.feature_names
@@ -199,18 +242,23 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.dimension_evidence_: pd.DataFrame | None = None
         self.mean_ = found.mean
         self.scale_ = feature_scale(found.variance)
+        found = varying_responses(found)
+        self._pilot = found.pilot  # only while the fit lasts
         return found
 
-    def _check_width(self, p: int) -> None:
+    def _check_columns(self, p: int) -> None:
         if (self._fixed_dimension or 0) > p:
             raise ValueError(
                 f"n_components={self.n_components} is more than the {p} feature(s) of X. "
                 f"Use at most {p}, or 'auto'."
             )
+        self._check_width(p)
+
+    def _check_width(self, p: int) -> None:
         if self._dense and p > self._max_dense_features:
             raise ValueError(
                 f"{type(self).__name__} takes at most {self._max_dense_features:,} features, but "
-                f"X has {p:,}. Use {_FOR_WIDE_DATA}."
+                f"X has {p:,}, counting any factors' levels. Use {_FOR_WIDE_DATA}."
             )
 
     def _check_length(self, found: Survey) -> None:
@@ -239,9 +287,9 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.redundant_features_ = positions
         if len(positions) == 0:
             return
-        columns = name_columns(positions, getattr(self, "feature_names_in_", None))
+        columns = name_columns(positions, None if self.encoding_.names is None else self.columns_)
         cause = f"Column(s) {columns} of X are constant or linear in earlier columns"
-        n_kept = self.n_features_in_ - len(positions)
+        n_kept = len(self.mean_) - len(positions)
         if (self._fixed_dimension or 0) > n_kept:
             raise ValueError(
                 f"{cause}, which leaves too few for n_components={self.n_components}. "
@@ -255,12 +303,20 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _set_components(self, components: ArrayLike) -> np.ndarray:
         """Keep d × p components, and return the signs that their rows were multiplied by.
 
-        The largest loading of each, in standard deviations, is made positive. With d = 0 this
-        gives the `NoSignalWarning`.
+        The largest loading of each, in standard deviations, is made positive. If a negative one
+        is as large, the index is made to rise with y. With d = 0 this gives the
+        `NoSignalWarning`.
         """
         components = np.asarray(components, dtype=float)
-        largest = np.abs(components * self.scale_).argmax(axis=1)
-        signs = np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
+        loadings = components * self.scale_
+        high, low = loadings.max(axis=1), loadings.min(axis=1)
+        lean = high + low
+        if (tied := np.abs(lean) < _TIE * high).any():
+            X, y = self._pilot.X, self._pilot.y[:, 0]
+            weight = 1 if self._pilot.weight is None else self._pilot.weight
+            trend = weight * (y - np.average(y, weights=self._pilot.weight))
+            lean[tied] = trend @ project(X, self.mean_, components[tied].T)
+        signs = np.where(lean < 0, -1.0, 1.0)
         self.components_ = components * signs[:, None] + 0.0  # adding zero turns -0.0 into 0.0
         self.n_components_ = len(components)
         if self.n_components_ == 0:
@@ -281,33 +337,68 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         output_names: np.ndarray | None,
         output_dim: str,
     ) -> Any:
-        """Check X against the fit and apply `func` to its rows, keeping its container."""
-        sample_dims = self.sample_dims
-        if isinstance(X, xr.DataArray) and len(set(X.dims) - set(self.sample_dims_)) == 1:
-            sample_dims = tuple(dim for dim in X.dims if dim in self.sample_dims_)
+        """Check X against the fit and apply `func` to its encoded rows, keeping its container.
+
+        Along the `output_dim` "response", `func` gives only the responses that were fitted.
+        """
         return map_rows(
             X,
-            func,
+            self._with_constants(func) if output_dim == "response" else func,
             name=name,
             output_names=output_names,
             output_dim=output_dim,
-            expected_names=getattr(self, "feature_names_in_", None),
-            n_features=self.n_features_in_,
+            encoding=self.encoding_,
             owner=type(self).__name__,
-            sample_dims=sample_dims,
+            sample_dims=self._sample_dims_of(X),
             allow_nan=self.missing == "drop",
         )
+
+    def _as_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
+        """Check X and y against the fit, and encode them. Incomplete rows are still there."""
+        sample_dims, field = self.sample_dims, self.encoding_.headings.dims
+        if field and isinstance(X, LABELLED):
+            sample_dims = sample_dims_for(X, sample_dims, self.encoding_)
+        rows = as_rows(X, y, sample_weight, sample_dims=sample_dims, feature_dims=field)
+        check_features(rows.feature_names, rows.headings, self.encoding_, type(self).__name__)
+        if rows.n_responses != self.n_responses_:
+            raise ValueError(
+                f"y has {rows.n_responses} column(s), but the fit had {self.n_responses_}."
+            )
+        if self.n_responses_ > 1:
+            self.response_headings_.check(rows.y_headings, "y")
+        return rows.encoded(self.encoding_, getattr(self, "classes_", None))
+
+    def _with_constants(self, predict: RowMap) -> RowMap:
+        """`predict` for all responses. The constant ones are left out of a fit."""
+        constants = self.constant_responses_
+        return partial(_insert_constants, predict, constants) if constants else predict
+
+    def _components_of(self, init: Any) -> Any:
+        """The directions of a fitted estimator or a labelled table, in our columns' order."""
+        return aligned_components(init, self.encoding_)
+
+    def _sample_dims_of(self, X: Any) -> SampleDims:
+        if isinstance(X, xr.DataArray) and len(set(X.dims) - set(self.sample_dims_)) == 1:
+            return tuple(dim for dim in X.dims if dim in self.sample_dims_)
+        return self.sample_dims
+
+
+def _insert_constants(predict: RowMap, constants: dict[int, float], X: np.ndarray) -> np.ndarray:
+    before = [position - count for count, position in enumerate(constants)]
+    return np.insert(predict(X).reshape(len(X), -1), before, list(constants.values()), axis=1)
 
 
 class SelectsFeatures:
     """For estimators whose components are zero on most features."""
 
     components_: np.ndarray
+    encoding_: Encoding
 
     def get_support(self, indices: bool = False) -> np.ndarray:
         """A mask of the features kept, or with `indices` their positions."""
         check_is_fitted(self)
-        mask = np.count_nonzero(self.components_, axis=0) > 0
+        kept = self.encoding_.feature_of[self.components_.any(axis=0)]
+        mask = np.isin(np.arange(self.encoding_.n_features), kept)
         return np.flatnonzero(mask) if indices else mask
 
 

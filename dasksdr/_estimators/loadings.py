@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .tables import feature_labels
 
@@ -59,10 +60,9 @@ def main_loadings(
 
 def _with_distinct_names(model: Any) -> Any:
     """A repeated name gains its position, as the rows of `summary` are found by name."""
-    labels = feature_labels(model)
-    repeated = labels.duplicated(keep=False)
+    encoding = model.encoding_
+    repeated = pd.Index(encoding.features).duplicated(keep=False)
+    names = [f"{name} ({j})" if repeated[j] else name for j, name in enumerate(encoding.features)]
     model = copy(model)
-    model.feature_names_in_ = [
-        f"{name} ({j})" if repeated[j] else name for j, name in enumerate(labels)
-    ]
+    model.encoding_ = replace(encoding, names=tuple(names))
     return model

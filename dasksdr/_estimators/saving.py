@@ -21,11 +21,15 @@ from .._blocks.grid import Grid
 from .._blocks.link import Link
 from .._blocks.prediction import Predictor
 from .._blocks.sample import Projection
+from .._data.inputs.encoding import Encoding
+from .._data.inputs.headings import Headings
+from .._data.inputs.levels import plain
 from .._fitting.inference import Inference
 from .tables import feature_labels
 
 _RECORDS: dict[str, type] = {
-    record.__name__: record for record in (Grid, Inference, Link, Predictor, Projection)
+    record.__name__: record
+    for record in (Encoding, Grid, Headings, Inference, Link, Predictor, Projection)
 }
 _BIT_GENERATORS: dict[str, type] = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -124,7 +128,7 @@ class _Encoder:
             case None | str() | int() | float():
                 return value
             case np.ndarray() if value.dtype == object:
-                return {"type": "objects", "items": self.encode(value.tolist(), name)}
+                return {"type": "objects", "items": np.frompyfunc(plain, 1, 1)(value).tolist()}
             case np.ndarray():
                 dims = _DIMENSIONS.get(name, [f"{name}_axis{i}" for i in range(value.ndim)])
                 # The order in memory decides how a product rounds.
@@ -179,6 +183,8 @@ def from_dataset(dataset: xr.Dataset, estimators: dict[str, type]) -> Any:
     def estimator(kind: str, parameters: dict[str, Any], state: dict[str, Any]) -> Any:
         model = _known(kind, estimators)(**parameters)
         vars(model).update({key: value for key, value in state.items() if _is_state(key)})
+        if "components_" in state and "encoding_" not in state:
+            _add_encoding(model)
         return model
 
     def decode(entry: dict[str, Any]) -> Any:
@@ -214,6 +220,15 @@ def from_dataset(dataset: xr.Dataset, estimators: dict[str, type]) -> Any:
         json.loads(dataset.attrs[key], object_hook=decode) for key in ("parameters", "state")
     )
     return estimator(dataset.attrs["estimator"], parameters, state)
+
+
+def _add_encoding(model: Any) -> None:
+    """Models of version 0.1 had only numeric features, and responses that varied."""
+    names = getattr(model, "feature_names_in_", None)
+    headings = Headings.of(model.n_features_in_, names)
+    model.encoding_ = Encoding(headings, None if names is None else tuple(names))
+    model.response_headings_ = Headings.of(model.n_responses_, model.response_names_)
+    model.constant_responses_ = {}
 
 
 def _is_state(name: str) -> bool:

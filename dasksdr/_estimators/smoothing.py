@@ -15,8 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 from .._blocks.prediction import Predictor
 from .._blocks.sample import Projection
 from .._data.graph.blas import single_threaded_blas
-from .._data.inputs.containers import as_rows
-from .._data.inputs.features import check_features
 from .._fitting.bandwidth import gmean
 from .._fitting.descent import Record, Stopping
 from .._fitting.outliers import working_whitening
@@ -71,15 +69,8 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the responses, in one read of the data."""
         check_is_fitted(self)
-        rows = as_rows(X, y, sample_weight, sample_dims=self.sample_dims)
-        names = getattr(self, "feature_names_in_", None)
-        owner = type(self).__name__
-        check_features(rows.feature_names, rows.n_features, names, self.n_features_in_, owner)
-        if rows.n_responses != self.n_responses_:
-            raise ValueError(
-                f"y has {rows.n_responses} column(s), but the fit had {self.n_responses_}."
-            )
-        return r_squared(rows, self.predictor_, self.missing)
+        rows = self._as_rows(X, y, sample_weight)
+        return r_squared(rows, self._with_constants(self.predictor_), self.missing)
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
         with single_threaded_blas():
@@ -116,11 +107,11 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
                     init.set_params(n_components=d)
                 weights = {} if pilot.weight is None else {"sample_weight": pilot.weight}
                 init.fit(pilot.X, pilot.y[:, 0] if self.y_is_1d_ else pilot.y, **weights)
-            init = init.components_
-            if not len(init):
+            if not len(init.components_):
                 return None  # it found nothing, which the default search may yet do
+        init = self._components_of(init)
         directions = check_array(np.atleast_2d(init), dtype=np.float64, input_name="init")
-        expected = (d or len(directions), self.n_features_in_)
+        expected = (d or len(directions), len(self.mean_))
         if directions.shape != expected:
             raise ValueError(
                 f"init must have the shape (n_components, n_features) = {expected}, "
@@ -156,7 +147,7 @@ class SmoothingSDR(RegressorMixin, BaseSDR):
         self.bandwidth_ = float(f"{gmean(fit.bandwidth):.12g}") if fit else np.nan
         if fit is None:
             self.predictor_ = Predictor(found.y_mean, y_scale)
-            self.importance_, self.coef_ = np.empty(0), np.empty((0, self.n_features_in_))
+            self.importance_, self.coef_ = np.empty(0), np.empty((0, len(self.mean_)))
             self._set_components(self.coef_)
             return
         project = Projection(fit.directions, fit.offset)

@@ -15,9 +15,8 @@ ROUNDING = 1e-10
 
 
 def feature_labels(model: Any) -> pd.Index:
-    """The features' names, or scikit-learn's x0, x1, ... if they have none."""
-    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(model.n_features_in_)])
-    return pd.Index(names, name="feature")
+    """The names of the encoded columns."""
+    return pd.Index(model.columns_, name="feature")
 
 
 def coefficient_table(

@@ -7,8 +7,6 @@ import numpy as np
 
 from .._blocks.centring import project
 from .._blocks.histogram import Histogram
-from .._data.inputs.containers import as_rows
-from .._data.inputs.features import check_features
 from .._estimators.loadings import index_title
 from .._fitting.density import View, bin_rows
 from ._canvas import ORANGE, check_model, literal, one_or_all, panels
@@ -46,19 +44,15 @@ def link(model: Any, X: Any, y: Any, sample_weight: Any = None, *, ax: Any = Non
         With several responses, the array has a row for each.
     """
     check_model(model)
-    rows = as_rows(X, y, sample_weight, sample_dims=model.sample_dims)
-    names, owner = getattr(model, "feature_names_in_", None), type(model).__name__
-    check_features(rows.feature_names, rows.n_features, names, model.n_features_in_, owner)
+    rows = model._as_rows(X, y, sample_weight)
     d, k = model.n_components_, model.n_responses_
-    if rows.n_responses != k:
-        raise ValueError(f"y has {rows.n_responses} column(s), but the fit had {k}.")
     count = d + (d > 1)
     size = (6.0, 4.0) if count * k == 1 else (4.1, 3.5)
     columns = count if k > 1 and d > 1 else 2 if count * k == 4 else 3
     axes = panels(ax, count * k, columns, size).reshape(k, count)
 
     to_indices = partial(project, mean=model.mean_, directions=model.components_.T)
-    predict = getattr(model, "predictor_", None)
+    predict = model._with_constants(model.predictor_) if hasattr(model, "predictor_") else None
     histograms, n_rows = bin_rows(rows, to_indices, predict, model.missing)
     row_weight = histograms[View("density", 0, 0)].total_weight / n_rows
 
@@ -134,7 +128,7 @@ def _draw_plane(ax: "Axes", model: Any, response: int, plane: Histogram, name: s
 def _link_at(model: Any, indices: np.ndarray) -> np.ndarray:
     """Predictions (n, k) at indices (n, d), through features that have those indices."""
     directions = np.linalg.pinv(model.components_ * model.scale_).T * model.scale_
-    return model.predictor_(model.mean_ + indices @ directions)
+    return model._with_constants(model.predictor_)(model.mean_ + indices @ directions)
 
 
 def _colour_bar(ax: "Axes", mesh: Any, label: str) -> Any:

@@ -1,8 +1,11 @@
 """The unit of data that all numerical code works on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+
+from ..inputs.levels import Levels
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,18 @@ class Block:
     groups: np.ndarray | None = None  # (n,) uint64, one code for each cluster label
     chunk: int = 0  # position among the blocks of the data
     numbers: np.ndarray | None = None  # (n,) int64, each row's place in C order over the samples
+    # Until they are encoded, the columns of X and y that hold text or categories have their codes.
+    levels: dict[int, Levels] = field(default_factory=dict)
+    y_levels: dict[int, Levels] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.X)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that have an entry for each row."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
     def take(self, rows: slice | np.ndarray) -> "Block":
         """The given rows, by slice, mask or positions."""
-        arrays = {name: value for name, value in vars(self).items() if np.ndim(value) > 0}
-        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+        taken: dict[str, Any] = {name: value[rows] for name, value in self.arrays().items()}
+        return replace(self, **taken)

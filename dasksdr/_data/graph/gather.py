@@ -1,15 +1,17 @@
 """What a task does to put one box of a table together from pieces of chunks."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..inputs.values import as_codes, as_numbers
+from ..inputs.levels import Levels, factorise
+from ..inputs.values import ChunkReader
 from . import chunking
 from .chunking import Box
+from .reduction import add_up
 
 STRIPE_ROWS = 4096
 
@@ -20,7 +22,8 @@ class Place(NamedTuple):
     source: Box | None  # within the chunk; None for all of it
     target: Box
     axes: tuple[int | None, ...]
-    name: Hashable
+    reader: ChunkReader
+    first_column: int  # among those of its array
     length: int | None  # the rows that the chunk had when it was measured
 
 
@@ -28,11 +31,14 @@ class Gathered(NamedTuple):
     role: str
     values: np.ndarray  # (rows, columns)
     indexes: list[pd.Index]  # of the pieces that came from pandas
+    levels: dict[int, Levels]  # of the columns that hold codes
 
 
 def cut(chunk: Any, box: Box) -> Any:
     if isinstance(chunk, pd.DataFrame | pd.Series):
         return chunk.iloc[box[0]]
+    if isinstance(chunk, pd.api.extensions.ExtensionArray):
+        return chunk[box[0]]
     return chunk[box] if box else chunk  # a variable with no dimensions has no box
 
 
@@ -48,6 +54,7 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
     role, shape = layout.role, layout.shape
     dtype = np.uint64 if role == "groups" else np.float64
     pieces, indexes = [], []
+    levels: list[dict[int, Levels]] = []
     for place, chunk in zip(layout.places, chunks, strict=True):
         if place.length is not None and chunk.shape[0] != place.length:
             raise ValueError(
@@ -57,7 +64,8 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
         piece = chunk if place.source is None else cut(chunk, place.source)
         if isinstance(piece, pd.DataFrame | pd.Series):
             indexes.append(piece.index)
-        values = as_codes(piece) if role == "groups" else as_numbers(piece, role, place.name)
+        values, found = place.reader(piece, place.axes[-1], place.first_column)
+        levels.append({place.target[-1].start + j: own for j, own in found.items()})
         pieces.append(_orient(values, place.axes))
 
     if len(pieces) == 1 and pieces[0].shape == shape:
@@ -65,7 +73,20 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
     else:
         values = np.empty(shape, dtype)
         _fill(values, [place.target for place in layout.places], pieces)
-    return Gathered(role, values.reshape(math.prod(shape[:-1]), shape[-1]), indexes)
+    values = values.reshape(math.prod(shape[:-1]), shape[-1])
+    merged = add_up(levels) or {}
+    for j in merged if len(pieces) > 1 else ():
+        merged[j] = _with_numbers(values[:, j], merged[j])
+    return Gathered(role, values, indexes, merged)
+
+
+def _with_numbers(column: np.ndarray, levels: Levels) -> Levels:
+    """Where only some pieces of a column had text, make labels of the others' numbers too."""
+    numbers = (levels.positions(column) < 0) & ~np.isnan(column)
+    if not numbers.any():
+        return levels
+    column[numbers], others = factorise(column[numbers])
+    return Levels.merge([levels, others])
 
 
 def _fill(values: np.ndarray, targets: list[Box], pieces: list[np.ndarray]) -> None:

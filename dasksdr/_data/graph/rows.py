@@ -1,24 +1,28 @@
 """Aligned blocks of rows, and one read of them as a map and a tree reduction."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Generic, TypeVar
 from uuid import uuid4
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from ..inputs.values import MISSING_GROUP
+from ..inputs.encoding import Encoding, encode_classes
+from ..inputs.headings import Headings
+from ..inputs.values import MISSING_GROUP, rows_with_nan
 from . import chunking
 from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
+from .fingerprint import Fingerprint, changed_data, check_unchanged, fingerprint
 from .gather import Gathered, check_indexes
 from .reduction import add_up
 from .tiling import Tiling
 from .tree import reduce_tree
 
 T = TypeVar("T")
+Step = Callable[[Block], Block]
 
 
 @dataclass
@@ -45,9 +49,14 @@ class Rows:
     block_sizes: tuple[int, ...]  # before any rows are dropped
     single_precision: bool  # whether float32 holds every feature exactly
     tiling: Tiling = field(repr=False)
+    headings: Headings = field(repr=False)
+    y_headings: Headings = field(repr=False)
+    y_dtype: np.dtype | None = None  # if y is of one NumPy type of number
     dims: tuple[Hashable, ...] = ()  # the names of the sample dimensions, for xarray input
     keep_chunks: bool = False
-    steps: tuple[Callable[[Block], Block], ...] = ()
+    steps: tuple[Step, ...] = ()
+    expected: tuple[int, Fingerprint] | None = None  # what a read must find after so many steps
+    max_rows: int | None = None  # the most that may go through the steps at once
     held: tuple[Block, ...] = field(default=(), repr=False)  # if any, they replace the source
     reads: ReadCount = field(default_factory=ReadCount)
 
@@ -65,7 +74,7 @@ class Rows:
     def n_rows(self) -> int:
         return sum(self.block_sizes)
 
-    def map(self, step: Callable[[Block], Block]) -> "Rows":
+    def map(self, step: Step) -> "Rows":
         """The same rows, with `step` applied to each block whenever it is read."""
         return replace(self, steps=(*self.steps, step))
 
@@ -73,10 +82,30 @@ class Rows:
         """Leave out rows with NaN in X, y or the weights, or with no group label."""
         return self.map(_drop_incomplete)
 
+    def expecting(self, expected: Fingerprint) -> "Rows":
+        """Every later read of lazy data raises unless the rows have this fingerprint."""
+        checkable = self.lazy and np.isfinite(expected.sizes).all()
+        return replace(self, expected=(len(self.steps), expected)) if checkable else self
+
+    def encoded(self, encoding: Encoding, classes: np.ndarray | None = None) -> "Rows":
+        """With X in encoded columns, and y as positions among the `classes`, if there are any."""
+        rows = self if classes is None else self.map(partial(encode_classes, classes))
+        p = len(encoding.feature_of)
+        # Levels can make a block many times wider, so it is encoded and used in slices.
+        grows = p > self.n_features and not self.keep_chunks
+        return replace(
+            rows.map(encoding),
+            n_features=p,
+            feature_names=None if encoding.names is None else encoding.columns,
+            headings=Headings.of(p),
+            max_rows=chunking.IN_MEMORY_BYTES // (8 * p) + 1 if grows else None,
+        )
+
     def holding(self, everything: Block) -> "Rows":
         """The same rows, served from memory. `everything` has them all, after the steps."""
+        rows = replace(self, steps=(), expected=None, max_rows=None)
         if not self.keep_chunks:
-            return replace(self, steps=(), held=(everything,))
+            return replace(rows, held=(everything,))
         assert everything.numbers is not None
         positions = np.unravel_index(everything.numbers, self.shape)
         along = [
@@ -87,19 +116,26 @@ class Rows:
         order = np.argsort(chunks, kind="stable")
         spans = np.split(order, np.searchsorted(chunks[order], range(1, len(self.block_sizes))))
         held = tuple(replace(everything.take(rows), chunk=i) for i, rows in enumerate(spans))
-        return replace(self, steps=(), held=held)
+        return replace(rows, held=held)
 
     def reduce(
         self, func: Callable[[Block], T], combine: Callable[[list[T]], T] = add_up, *, name: str
     ) -> T:
         """Pass over the rows once: `func` on every block, then `combine` on neighbours, in order.
 
-        Blocks may be empty. With a single block, `combine` is not called.
+        Blocks may be empty. With a single block, `combine` may not be called.
         """
-        job = _Job(self.steps, func)
+        checked_after, expected = self.expected or (None, None)
+        job = _Job(self.steps, func, combine, checked_after, self.max_rows)
+        result, found = self._run(job, name)
+        if expected is not None:
+            check_unchanged(expected, found)
+        return result
+
+    def _run(self, job: "_Job[T]", name: str) -> "_Result[T]":
         if self.held:
             with limit_from_this_thread():
-                return reduce(lambda total, part: combine([total, part]), map(job, self.held))
+                return job.fold(map(job, self.held))
 
         self.reads.count += 1
         if not self.lazy and len(self.block_sizes) == 1:
@@ -114,7 +150,9 @@ class Rows:
             key = (f"{name}-{token}", chunk)
             graph[key] = Task(key, _Job.as_task, TaskRef(parameters), self.block_task(chunk))
             keys.append(key)
-        return reduce_tree(graph, keys, combine, name=name, local=not self.lazy)
+        return reduce_tree(
+            graph, keys, partial(_combine, job.combine), name=name, local=not self.lazy
+        )
 
     def block_task(self, chunk: int) -> Task:
         """A task that gives one Block, before any steps, from the keys of `tiling.graph`."""
@@ -141,19 +179,45 @@ class _Position:
         return numbers
 
 
+_Result = tuple[T, Fingerprint | None]
+
+
 @dataclass(frozen=True)
 class _Job(Generic[T]):
-    steps: tuple[Callable[[Block], Block], ...]
+    steps: tuple[Step, ...]
     func: Callable[[Block], T]
+    combine: Callable[[list[T]], T]
+    checked_after: int | None
+    max_rows: int | None
 
-    def __call__(self, block: Block) -> T:
-        for step in self.steps:
-            block = step(block)
-        return self.func(block)
+    def __call__(self, block: Block) -> _Result[T]:
+        if self.max_rows is None or len(block) <= self.max_rows:
+            return self._apply(block)
+        slices = chunking.boxes((chunking.regular(len(block), self.max_rows),))
+        return self.fold(self._apply(block.take(rows)) for (rows,) in slices)
 
-    def as_task(self, block: Block) -> T:
+    def as_task(self, block: Block) -> _Result[T]:
         with single_threaded_blas():
             return self(block)
+
+    def fold(self, results: Iterable[_Result[T]]) -> _Result[T]:
+        return reduce(lambda total, part: _combine(self.combine, [total, part]), results)
+
+    def _apply(self, block: Block) -> _Result[T]:
+        found = None
+        for step in self.steps[: self.checked_after]:
+            block = step(block)
+        if self.checked_after is not None:
+            found = fingerprint(block)
+            if found is not None and not np.isfinite(found.sums).all():
+                raise changed_data()  # at once, as the kernels take only finite values
+            for step in self.steps[self.checked_after :]:
+                block = step(block)
+        return self.func(block), found
+
+
+def _combine(combine: Callable[[list[T]], T], parts: list[_Result[T]]) -> _Result[T]:
+    return combine([result for result, _ in parts]), add_up([found for _, found in parts])
 
 
 def _make_block(position: _Position, *loaded: Gathered) -> Block:
@@ -163,16 +227,8 @@ def _make_block(position: _Position, *loaded: Gathered) -> Block:
         gathered[role].values[:, 0] if role in gathered else None
         for role in ("sample_weight", "groups")
     )
-    X, y = gathered["X"].values, gathered["y"].values
-    return Block(X, y, weight, groups, position.chunk, position.numbers())
-
-
-def rows_with_nan(values: np.ndarray) -> np.ndarray:
-    """A mask of the rows of a 2-D array that hold NaN."""
-    mask = np.zeros(len(values), dtype=bool)
-    # Much faster than any(axis=1) on short rows.
-    mask[np.flatnonzero(np.isnan(values)) // values.shape[1]] = True
-    return mask
+    X, y, numbers = gathered["X"], gathered["y"], position.numbers()
+    return Block(X.values, y.values, weight, groups, position.chunk, numbers, X.levels, y.levels)
 
 
 def _drop_incomplete(block: Block) -> Block:

@@ -176,7 +176,7 @@ def _pieces(
                 target = (*rows, slice(column + columns.start, column + columns.stop))
                 if lazy is None:
                     # Cut here, so that no task carries more of an array in memory than it needs.
-                    place = Place(None, target, part.axes, part.name, None)
+                    place = Place(None, target, part.axes, part.reader, columns.start, None)
                     whole = chunking.box_shape(source) == part.data.shape
                     data = part.data if whole else cut(part.data, source)
                     found.append((place, DataNode(None, data)))
@@ -185,7 +185,7 @@ def _pieces(
                 for sizes, i in zip(chunks, order, strict=True):
                     number = number * len(sizes) + hit[i][0]
                 length = chunks[0][hit[order[0]][0]] if order else None
-                place = Place(source, target, part.axes, part.name, length)
+                place = Place(source, target, part.axes, part.reader, columns.start, length)
                 found.append((place, TaskRef(lazy.keys[number])))
         column += part.width
     return pieces

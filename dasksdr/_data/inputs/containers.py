@@ -1,6 +1,7 @@
 """Take X, y, weights and groups in the containers that users hold them in."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from ..graph import chunking
 from ..graph.lazy import has_unknown_length
 from ..graph.rows import ReadCount, Rows
 from ..graph.tiling import tile
+from ..stores.attached import with_attached
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
-from .table import LABELLED, Table, plain_table
+from .table import FRAMES, LABELLED, Table, plain_table
 
 
 def as_rows(
@@ -23,21 +25,24 @@ def as_rows(
     *,
     sample_dims: SampleDims = None,
     keep_chunks: bool = False,
+    feature_dims: Sequence[str] = (),
 ) -> Rows:
     """Align the arguments row by row, in blocks.
 
     Nothing is read, except to count the rows of Dask DataFrames and of arrays with unknown chunks.
     With `keep_chunks`, each chunk or partition of X is one block; otherwise small ones are merged
     and huge ones split. X decides where the work runs: beside an X in memory, the other arguments
-    are loaded.
+    are loaded. A field whose other dimensions are `feature_dims` is flattened in their order.
     """
     if X is None:
         raise ValueError("Expected 2D array for X, got None.")
     if y is None:
         raise ValueError("This call requires y to be passed, but the target y is None.")
+    sample_weight = with_attached("sample_weight", sample_weight, X, y)
+    groups = with_attached("groups", groups, X, y)
     given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
     tables = _describe(
-        {role: data for role, data in given.items() if data is not None}, sample_dims
+        {role: data for role, data in given.items() if data is not None}, sample_dims, feature_dims
     )
     for table in tables[2:]:
         if table.width != 1:
@@ -60,19 +65,24 @@ def as_rows(
         ),
         single_precision=features.single_precision,
         tiling=tiling,
+        headings=features.headings,
+        y_headings=responses.headings,
+        y_dtype=_number_type(responses),
         dims=find_sample_dims(X, sample_dims, y) if isinstance(X, LABELLED) else (),
         keep_chunks=keep_chunks,
         reads=ReadCount(int(counted)),
     )
 
 
-def _describe(arguments: dict[str, Any], sample_dims: SampleDims) -> list[Table]:
+def _describe(
+    arguments: dict[str, Any], sample_dims: SampleDims, order: Sequence[str]
+) -> list[Table]:
     X = arguments["X"]
     labelled = {role: data for role, data in arguments.items() if isinstance(data, LABELLED)}
     if "X" in labelled:
         sizes = sample_sizes(find_sample_dims(X, sample_dims, arguments["y"]), labelled)
         return [
-            labelled_table(data, role, sizes)
+            labelled_table(data, role, sizes, order)
             if role in labelled
             else plain_table(data, role, sample_ndim=len(sizes))
             for role, data in arguments.items()
@@ -84,6 +94,13 @@ def _describe(arguments: dict[str, Any], sample_dims: SampleDims) -> list[Table]
         else plain_table(data, role)
         for role, data in arguments.items()
     ]
+
+
+def _number_type(y: Table) -> np.dtype | None:
+    data = y.parts[0].data
+    dtype = data.dtypes.iloc[0] if isinstance(data, FRAMES) else data.dtype
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return dtype if dtype.kind in "biuf" and not y.parts[0].reader.declared else None
 
 
 def _load(table: Table) -> Table:

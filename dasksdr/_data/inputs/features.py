@@ -4,17 +4,18 @@ The wording is scikit-learn's, which users and its estimator checks expect.
 """
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
-Names = Sequence[str] | np.ndarray | None
+from .encoding import Encoding
+from .headings import Headings
 
 
 def check_features(
-    names: Names, count: int, expected_names: Names, n_features: int, owner: str
+    names: np.ndarray | None, headings: Headings, fitted: Encoding, owner: str
 ) -> None:
     """Raise for other or reordered features; warn if only one side has names."""
+    expected_names, count, n_features = fitted.names, np.prod(headings.shape), fitted.n_features
     if names is not None and expected_names is not None:
         if list(names) != list(expected_names):
             raise ValueError(_describe_difference(set(names), set(expected_names)))
@@ -31,6 +32,7 @@ def check_features(
         raise ValueError(
             f"X has {count} features, but {owner} is expecting {n_features} features as input."
         )
+    fitted.headings.check(headings, "X")
 
 
 def _describe_difference(names: set[str], expected: set[str]) -> str:

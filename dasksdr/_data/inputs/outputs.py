@@ -1,8 +1,7 @@
 """Apply a function to every row, and give back the kind of container that came in."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 from uuid import uuid4
 
@@ -17,12 +16,22 @@ from dask.task_spec import DataNode, Task, TaskRef
 from ..graph import chunking
 from ..graph.blas import single_threaded_blas
 from ..graph.gather import Gathered
-from ..graph.rows import rows_with_nan
+from ..graph.lazy import array_from_tasks
 from ..graph.tiling import tile
-from .features import Names, check_features
-from .labelled import Dims, SampleDims, find_sample_dims, labelled_table, sample_sizes
+from .encoding import Encoding
+from .features import check_features
+from .labelled import (
+    Dims,
+    SampleDims,
+    dims_of,
+    find_sample_dims,
+    index_of,
+    labelled_table,
+    sample_sizes,
+)
+from .levels import Levels
 from .table import LABELLED, Table, plain_table
-from .values import as_numbers
+from .values import ChunkReader, rows_with_nan
 
 
 def map_rows(
@@ -32,26 +41,25 @@ def map_rows(
     name: str,
     output_names: Sequence[str] | np.ndarray | None,
     output_dim: str,
-    expected_names: Names,
-    n_features: int,
+    encoding: Encoding,
     owner: str,
     sample_dims: SampleDims = None,
     allow_nan: bool = False,
 ) -> Any:
-    """Apply `func`, from (n, p) float64 to (n, m), to X. Lazy input gives lazy output.
+    """Apply `func`, from (n, p) encoded columns to (n, m), to X. Lazy input gives lazy output.
 
     With `output_names=None` there is one output and no axis for it. `func` sees only finite rows,
     and at least one. Errors about the values of lazy input come when the output is computed.
     """
     if isinstance(X, LABELLED):
-        dims = _sample_dims(X, sample_dims, expected_names, n_features)
-        table = labelled_table(X, "X", sample_sizes(dims, {"X": X}))
+        dims = sample_dims_for(X, sample_dims, encoding)
+        table = labelled_table(X, "X", sample_sizes(dims, {"X": X}), encoding.headings.dims)
     else:
         table = plain_table(X, "X")
-    check_features(table.names, table.width, expected_names, n_features, owner)
+    check_features(table.names, table.headings, encoding, owner)
 
     columns = None if output_names is None else list(output_names)
-    mapper = _Mapper(func, columns, name, table.names, allow_nan)
+    mapper = _Mapper(func, columns, name, encoding, table.parts[0].reader, allow_nan)
     if isinstance(X, dd.DataFrame):
         meta = mapper.frame(np.empty((0, *mapper.tail)), dd.utils.make_meta(X).index)
         return X.map_partitions(_map_frame, _once(mapper), meta=meta, enforce_metadata=False)
@@ -67,20 +75,27 @@ def map_rows(
     kept = coords.drop_dims([dim for dim in coords.dims if dim not in dims]).coords
     if columns is None:
         return xr.DataArray(values, kept, dims, name=name)
+    while output_dim in dims or output_dim in kept:
+        output_dim += "_"
     return xr.DataArray(values, kept, (*dims, output_dim), name=name).assign_coords(
         {output_dim: columns}
     )
 
 
-def _sample_dims(
-    X: xr.DataArray | xr.Dataset, given: SampleDims, expected_names: Names, n_features: int
-) -> Dims:
+def sample_dims_for(X: xr.DataArray | xr.Dataset, given: SampleDims, encoding: Encoding) -> Dims:
+    """Those of new data for a fitted model."""
+    field = encoding.headings.dims
+    samples = tuple(dim for dim in dims_of(X) if str(dim) not in field)
+    if field and len(samples) < len(dims_of(X)):
+        if not samples:
+            raise ValueError(f"X has only the dimensions {field}. Add one with expand_dims.")
+        return samples
     if given is not None or isinstance(X, xr.Dataset):
         return find_sample_dims(X, given)
-    expected = set() if expected_names is None else set(expected_names)
-    text = [dim for dim in X.dims if dim in X.indexes and X.indexes[dim].inferred_type == "string"]
-    candidates: list[Hashable] = [dim for dim in text if expected & set(X.indexes[dim])]
-    candidates = candidates or [dim for dim in X.dims if X.sizes[dim] == n_features]
+    indexes = {dim: index for dim in X.dims if (index := index_of(X, dim)) is not None}
+    text = [dim for dim, index in indexes.items() if index.inferred_type == "string"]
+    candidates = [dim for dim in text if set(encoding.names or ()) & set(indexes[dim])]
+    candidates = candidates or [dim for dim in X.dims if X.sizes[dim] == encoding.n_features]
     if len(candidates) > 1:
         raise ValueError(
             f"Any of the dimensions {candidates} of X could hold the features. Set sample_dims, "
@@ -95,14 +110,22 @@ class _Mapper:
     func: Callable[[np.ndarray], np.ndarray]
     columns: list[str] | None
     name: str
-    feature_names: np.ndarray | None
+    encoding: Encoding
+    reader: ChunkReader
     allow_nan: bool
 
     @property
     def tail(self) -> tuple[int, ...]:
         return () if self.columns is None else (len(self.columns),)
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
+    def __call__(self, X: np.ndarray, levels: dict[int, Levels]) -> np.ndarray:
+        width = len(self.encoding.feature_of)
+        size = chunking.IN_MEMORY_BYTES // (8 * width) + 1
+        if width <= X.shape[1] or len(X) <= size:
+            return self._apply(self.encoding.encode(X, levels))
+        return np.concatenate([self(X[i : i + size], levels) for i in range(0, len(X), size)])
+
+    def _apply(self, X: np.ndarray) -> np.ndarray:
         shape = (len(X), *self.tail)
         with single_threaded_blas():
             if len(X) and np.isfinite(X).all():
@@ -119,8 +142,8 @@ class _Mapper:
 
     def _refuse(self, bad: np.ndarray, what: str, remedy: str) -> None:
         if bad.any():
-            names = np.arange(bad.shape[1]) if self.feature_names is None else self.feature_names
-            columns = names[bad.any(axis=0)].tolist()
+            names, features = self.encoding.names, self.encoding.feature_of[bad.any(axis=0)]
+            columns = [j if names is None else names[j] for j in np.unique(features).tolist()]
             listed = ", ".join(map(repr, columns[:10])) + ", ..." * (len(columns) > 10)
             raise ValueError(f"Input X contains {what} in column(s) {listed}. {remedy}")
 
@@ -137,7 +160,8 @@ def _once(mapper: _Mapper) -> Delayed:
 
 
 def _map_chunk(chunk: Any, mapper: _Mapper) -> np.ndarray:
-    return mapper(np.require(as_numbers(chunk, "X"), np.float64, ["C", "A"]))
+    values, levels = mapper.reader(chunk, 1)
+    return mapper(np.require(values, np.float64, ["C", "A"]), levels)
 
 
 def _map_frame(frame: pd.DataFrame, mapper: _Mapper) -> pd.DataFrame | pd.Series:
@@ -145,7 +169,7 @@ def _map_frame(frame: pd.DataFrame, mapper: _Mapper) -> pd.DataFrame | pd.Series
 
 
 def _map_box(mapper: _Mapper, gathered: Gathered, shape: tuple[int, ...]) -> np.ndarray:
-    return mapper(gathered.values).reshape(*shape, *mapper.tail)
+    return mapper(gathered.values, gathered.levels).reshape(*shape, *mapper.tail)
 
 
 def _map_unknown_chunks(X: da.Array, mapper: _Mapper) -> da.Array:
@@ -171,8 +195,9 @@ def _map_blocks(table: Table, mapper: _Mapper) -> Any:
     graph = {**tiling.graph, **parameters.dask}
     name = f"{mapper.name}-{uuid4().hex}"
     chunks = (*tiling.chunks, *((width,) for width in mapper.tail))
-    keys = product([name], *(range(len(sizes)) for sizes in chunks))
-    for key, box, (load,) in zip(keys, chunking.boxes(tiling.chunks), tiling.loads, strict=True):
-        graph[key] = Task(key, _map_box, TaskRef(parameters.key), load, chunking.box_shape(box))
-    outputs = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks)))
+    tasks = [
+        Task(None, _map_box, TaskRef(parameters.key), load, chunking.box_shape(box))
+        for box, (load,) in zip(chunking.boxes(tiling.chunks), tiling.loads, strict=True)
+    ]
+    outputs = array_from_tasks(name, tasks, graph, chunks)
     return outputs if table.lazy else outputs.compute(scheduler="threads", optimize_graph=False)

@@ -1,6 +1,6 @@
 """One description for every container: columns over a grid of samples."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,9 @@ import zarr
 from scipy import sparse
 
 from ..stores.stored import from_zarr, guard_stores
-from .values import as_numbers, check_dtypes, fit_float32
+from .arrow import arrow_columns, is_arrow
+from .headings import Headings
+from .values import ChunkReader, check_dtypes, fit_float32, holds_labels, objects_as_numbers
 
 FRAMES = (pd.DataFrame, dd.DataFrame)
 SERIES = (pd.Series, dd.Series)
@@ -29,7 +31,7 @@ class Part:
     # The axis of `data` for each sample axis and then for the columns; None where it has none.
     axes: tuple[int | None, ...]
     width: int
-    name: Hashable = None
+    reader: ChunkReader
 
     @property
     def lazy(self) -> bool:
@@ -46,10 +48,15 @@ class Table:
     names: np.ndarray | None = None
     is_1d: bool = False
     single_precision: bool = False
+    labelled: Headings | None = None
 
     @property
     def width(self) -> int:
         return sum(part.width for part in self.parts)
+
+    @property
+    def headings(self) -> Headings:
+        return self.labelled or Headings.of(self.width, self.names)
 
     @property
     def lazy(self) -> bool:
@@ -72,12 +79,17 @@ def text_names(labels: Iterable[Any]) -> np.ndarray | None:
 
 def plain_table(data: Any, role: str, sample_ndim: int = 1) -> Table:
     """Describe anything but xarray: the samples come first, then at most one axis of columns."""
+    headings, reader = None, ChunkReader(role)
     if isinstance(data, FRAMES):
         names, dtypes = text_names(data.columns), list(data.dtypes.items())
+        headings = Headings.of(len(data.columns), data.columns)
+        reader = ChunkReader(role, columns=data.columns)
     elif isinstance(data, SERIES):
         names, dtypes = text_names([data.name]), [(data.name, data.dtype)]
+    elif is_arrow(data):
+        return _arrow_table(data, role)
     else:
-        names = text_names(getattr(data, "columns", ()))  # Polars and the like
+        names = text_names(getattr(data, "columns", ()))
         data = _as_array(data, role)
         dtypes = [(None, data.dtype)]
     if role != "groups":
@@ -94,9 +106,21 @@ def plain_table(data: Any, role: str, sample_ndim: int = 1) -> Table:
     if not is_1d and np.isnan(shape[-1]):
         raise ValueError(f"The width of {role} is unknown. Call its compute_chunk_sizes() first.")
     if is_1d:
-        return Table(role, (Part(data, (*range(len(shape)), None), 1),), shape, names, True)
-    part = Part(data, tuple(range(len(shape))), shape[-1])
-    return Table(role, (part,), shape[:-1], names, single_precision=fit_float32(dtypes))
+        return Table(role, (Part(data, (*range(len(shape)), None), 1, reader),), shape, names, True)
+    part = Part(data, tuple(range(len(shape))), shape[-1], reader)
+    return Table(role, (part,), shape[:-1], names, False, fit_float32(dtypes), headings)
+
+
+def _arrow_table(data: Any, role: str) -> Table:
+    columns, is_1d = arrow_columns(data, role)
+    dtypes = [(name, values.dtype) for name, values in columns]
+    if role == "X" and (is_1d or not columns):
+        _refuse_shape((len(data),) if is_1d else (len(data), 0))
+    if role != "groups":
+        check_dtypes(role, dtypes)
+    parts = tuple(Part(values, (0, None), 1, ChunkReader(role, name)) for name, values in columns)
+    names = text_names(name for name, _ in columns)
+    return Table(role, parts, (len(data),), names, is_1d, fit_float32(dtypes))
 
 
 def _as_array(data: Any, role: str) -> Any:
@@ -109,8 +133,14 @@ def _as_array(data: Any, role: str) -> Any:
     if role == "groups":
         # NumPy would turn a NaN among strings into the label "nan".
         return pd.Series(data).to_numpy() if isinstance(data, list | tuple) else np.asanyarray(data)
+    if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(data).array
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
-    return as_numbers(array, role) if array.dtype == object else array
+    if array.dtype.kind == "U" and isinstance(data, list | tuple):
+        return np.array(data, dtype=object)  # or numbers and NaN among text would become text
+    if array.dtype == object and not np.ma.isMaskedArray(array) and not holds_labels(array):
+        return objects_as_numbers(array, role)
+    return array
 
 
 def _refuse_shape(shape: tuple[Any, ...]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
+from ..._data.inputs.encoding import Encoding
 from ..._data.inputs.values import MISSING_GROUP
 
 _MAX_LISTED = 10
@@ -20,6 +21,29 @@ class Faults:
     negative_weights: int = 0
     incomplete_rows: int = 0
     weightless_rows: int = 0  # complete, but of zero weight
+
+
+@dataclass(frozen=True)
+class Places:
+    """What messages call the columns of X and y. By index, those of y follow those of X."""
+
+    n_features: int
+    n_responses: int
+    feature_names: np.ndarray | None
+    response_names: np.ndarray | None
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Places":
+        return cls(rows.n_features, rows.n_responses, rows.feature_names, rows.response_names)
+
+    def X(self, column: int) -> str:
+        return f"X column {_label(column, self.feature_names)}"
+
+    def y(self, column: int) -> str:
+        return "y" if self.n_responses == 1 else f"y column {_label(column, self.response_names)}"
+
+    def __getitem__(self, column: int) -> str:
+        return self.X(column) if column < self.n_features else self.y(column - self.n_features)
 
 
 def find_faults(block: Block) -> tuple[Faults, np.ndarray]:
@@ -76,17 +100,50 @@ def refuse_faults(faults: Faults, rows: Rows, missing: str) -> None:
         )
 
 
+def refuse_degenerate(
+    places: Places,
+    encoding: Encoding,
+    n_samples: int,
+    X_squares: np.ndarray,
+    y_squares: np.ndarray,
+    classes: np.ndarray | None,
+) -> None:
+    """Raise unless X and y vary, by these sums of squares about their means."""
+    if n_samples == 1:
+        raise ValueError("Found only 1 sample that can be used. A fit needs more rows.")
+    for role, values, positions, names in [
+        ("X", X_squares, encoding.feature_of, places.feature_names),
+        ("y", y_squares, np.arange(len(y_squares)), places.response_names),
+    ]:
+        if not np.isfinite(values).all():
+            columns = name_columns(positions[~np.isfinite(values)], names)
+            raise ValueError(
+                f"The values in column(s) {columns} of {role} are too large to square in float64. "
+                "Rescale them, or set them to NaN if they stand for missing values."
+            )
+    if not y_squares.any():
+        state = (
+            "is constant" if classes is None else f"has only one class, {classes.tolist()[0]!r},"
+        )
+        raise ValueError(
+            f"y {state} over the {n_samples:,} rows used, so there is nothing to predict. "
+            "Pass a response that varies."
+        )
+    if not X_squares.any():
+        raise ValueError(
+            f"Every column of X is constant over the {n_samples:,} rows used. "
+            "Pass features that vary."
+        )
+
+
 def name_columns(positions: np.ndarray, names: np.ndarray | None) -> str:
     """A short list of columns for a message, by name where they have names."""
     return _shorten([_label(position, names) for position in positions])
 
 
 def _locate(counts: np.ndarray | int, rows: Rows) -> str:
-    places = [f"X column {_label(j, rows.feature_names)}" for j in range(rows.n_features)]
-    places += [
-        "y" if rows.n_responses == 1 else f"y column {_label(j, rows.response_names)}"
-        for j in range(rows.n_responses)
-    ]
+    named = Places.of(rows)
+    places = [named[j] for j in range(rows.n_features + rows.n_responses)]
     places += ["sample_weight", "groups"]
     counts = np.asarray(counts)
     worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]

@@ -1,6 +1,6 @@
-"""The first read of the data: moments, bad values and a pilot sample."""
+"""The first read of the data: their encoding, moments, bad values and a pilot sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,9 +8,15 @@ import numpy as np
 from ..._blocks.moments import Moments, moments
 from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
-from ..._data.inputs.values import MISSING_GROUP
-from .faults import Faults, find_faults, name_columns, refuse_faults
-from .pilot import Sampler, join_picked, pilot_size
+from ..._data.inputs.encoding import Encoding, encode_classes
+from ..._data.inputs.levels import Levels, plain
+from . import dirty
+from .extras import Extras
+from .factors import MAX_DENSE_LEVELS, level_keys
+from .faults import Places, refuse_degenerate, refuse_faults
+from .fill_values import refuse_fill_values
+from .findings import Classes, Findings, Inspector, zero_cells
+from .pilot import Sampler, join_blocks, lots, pilot_size
 
 # Dropped rows thin the pilot. Below this share of its intended size, it is worth another read.
 _MIN_PILOT_SHARE = 0.25
@@ -18,7 +24,10 @@ _MIN_PILOT_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Survey:
-    """What one read tells about the usable rows. Moments are weighted, with no degrees lost."""
+    """What one read tells about the usable rows, all in encoded columns.
+
+    Moments are weighted, with no degrees lost.
+    """
 
     rows: Rows  # without the incomplete rows and those of zero weight
     n_samples: int
@@ -29,110 +38,189 @@ class Survey:
     covariance: np.ndarray | None  # (p, p)
     y_mean: np.ndarray  # (k,)
     y_covariance: np.ndarray  # (k, k)
+    y_range: np.ndarray  # (2, k) least and greatest
     first_chunk: int  # the first block with usable rows
-    pilot: Block  # in the order of the data, which for a cube is C order
+    pilot: Block  # in the order of the data; with weights of its own if rows were drawn unevenly
     pilot_is_everything: bool
+    encoding: Encoding
+    classes: np.ndarray | None  # sorted; y holds positions among them
+    class_weights: np.ndarray | None  # the total weight of each
 
 
-@dataclass(frozen=True)
-class _Findings:
-    X: Moments
-    y: Moments
-    faults: Faults
-    usable_chunks: list[int]
-    samples: list[Block]
-
-
-def survey(rows: Rows, *, missing: str, covariance: bool, seed: int) -> Survey:
+def survey(
+    rows: Rows, *, missing: str, covariance: bool, seed: int, classes: Classes = False
+) -> Survey:
     """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p."""
+    places, p = Places.of(rows), rows.n_features
+    if classes is True and rows.n_responses > 1:
+        raise ValueError(f"y should be a 1d array of labels, but has {rows.n_responses} columns.")
+    size = pilot_size(p + rows.n_responses)
 
-    def read(n_runs: int) -> _Findings:
-        sampler = Sampler(rows.tiling.chunks, n_runs, seed)
-        inspect = partial(_inspect, sampler=sampler, diagonal=not covariance)
-        return rows.reduce(inspect, name="survey")
+    def read(n_runs: int, absent: tuple[int, ...] | None) -> Findings:
+        sampler, extras = Sampler(rows.tiling.chunks, n_runs, seed), Extras(size, seed)
+        inspector = Inspector(sampler, extras, places, not covariance, classes, absent)
+        return rows.reduce(inspector, inspector.combine, name="survey")
 
-    wanted = pilot_size(rows.n_features + rows.n_responses)
-    found = read(wanted)
-    faults = found.faults
-    refuse_faults(faults, rows, missing)
-    n_samples = rows.n_rows - faults.incomplete_rows - faults.weightless_rows
-    variance = np.diag(found.X.covariance).copy() if covariance else found.X.covariance
-    _refuse_degenerate(rows, n_samples, variance, np.diag(found.y.covariance))
+    found = read(size, None if rows.headings.dims else ())
+    absent = tuple(sorted(set.intersection(*map(set, found.blank or [()]))))
+    if len(found.blank) > 1:  # some blocks took a gap for a cell that is never there
+        found = read(size, absent)
+    refuse_faults(found.faults, rows, missing)
+    n_samples = rows.n_rows - found.faults.incomplete_rows - found.faults.weightless_rows
+    if sum(map(len, found.samples)) < min(_MIN_PILOT_SHARE * size, n_samples):
+        found = read(size * rows.n_rows // n_samples, absent)
 
-    samples = found.samples
-    if sum(len(sample) for sample in samples) < min(_MIN_PILOT_SHARE * wanted, n_samples):
-        samples = read(wanted * rows.n_rows // n_samples).samples
-    pilot = join_picked(samples)
+    levels = _checked_levels(found, places, n_samples, classes)
+    y_levels = levels.pop(p, None)
+    encoding = Encoding(
+        rows.headings,
+        None if rows.feature_names is None else tuple(rows.feature_names),
+        {j: tuple(map(plain, found.labels)) for j, found in levels.items()},
+        absent,
+    )
+    X = _encoded_moments(found, encoding, levels, places, covariance)
+    pilot = _pilot(found, pilot_size(len(X.mean) + rows.n_responses), size, n_samples, seed)
 
-    usable = rows.complete() if faults.incomplete_rows else rows
-    usable = usable.map(_drop_weightless) if faults.weightless_rows else usable
+    assert found.X_range is not None and found.y_range is not None
+    X_range, y_range, y = np.array(found.X_range), np.array(found.y_range), found.y
+    X_range[:, list(levels)] = 0
+    refuse_fill_values(places.X, X_range, pilot.X)
+    labels = class_weights = None
+    if y_levels is None:
+        refuse_fill_values(places.y, y_range, pilot.y)
+    else:
+        labels, class_weights = _typed(y_levels, rows), found.X.weights(level_keys(p, y_levels))
+        y = moments(np.arange(len(labels), dtype=float)[:, None], class_weights)
+        y_range = np.array([[0.0], [len(labels) - 1]])
+        pilot = encode_classes(labels, pilot)
+    refuse_degenerate(places, encoding, n_samples, X.squares, y.squares, labels)
+
+    pilot = encoding(pilot)
+    encoding = replace(encoding, dummies=_dummies(X, X_range[:, encoding.feature_of], pilot.X))
+    usable = _usable_rows(rows, found, absent).encoded(encoding, labels)
     return Survey(
         rows=usable.holding(pilot) if len(pilot) == n_samples else usable,
         n_samples=n_samples,
-        n_dropped=faults.incomplete_rows,
-        total_weight=found.X.weight,
-        mean=found.X.mean,
-        variance=variance,
-        covariance=found.X.covariance if covariance else None,
-        y_mean=found.y.mean,
-        y_covariance=found.y.covariance,
+        n_dropped=found.faults.incomplete_rows,
+        total_weight=X.weight,
+        mean=X.mean,
+        variance=X.squares / X.weight,
+        covariance=X.covariance if covariance else None,
+        y_mean=y.mean,
+        y_covariance=y.covariance,
+        y_range=y_range,
         first_chunk=found.usable_chunks[0],
         pilot=pilot,
         pilot_is_everything=len(pilot) == n_samples,
+        encoding=encoding,
+        classes=labels,
+        class_weights=class_weights,
     )
 
 
-def _inspect(block: Block, *, sampler: Sampler, diagonal: bool) -> _Findings:
-    def summarise(block: Block) -> tuple[Moments, Moments]:
-        return moments(block.X, block.weight, diagonal=diagonal), moments(block.y, block.weight)
+def varying_responses(found: Survey) -> Survey:
+    """Without the constant responses, which say nothing about the directions."""
+    kept = np.flatnonzero(np.diag(found.y_covariance))
+    if len(kept) == len(found.y_mean):
+        return found
+    step = partial(_select_responses, kept)
+    return replace(
+        found,
+        rows=replace(found.rows.map(step), n_responses=len(kept), response_names=None),
+        pilot=step(found.pilot),
+        y_mean=found.y_mean[kept],
+        y_covariance=found.y_covariance[np.ix_(kept, kept)],
+        y_range=found.y_range[:, kept],
+    )
 
-    picked, _ = sampler.pick(block.chunk)
-    faults, usable = Faults(), block
-    X, y = summarise(block)
-    # Finite moments prove that all values are finite, so a clean block is never searched.
-    if not (
-        X.is_finite()
-        and y.is_finite()
-        and (block.weight is None or np.all(block.weight > 0))
-        and (block.groups is None or np.all(block.groups != MISSING_GROUP))
-    ):
-        faults, mask = find_faults(block)
-        picked, usable = picked[mask[picked]], block.take(mask)
-        X, y = summarise(usable)
-    sample = usable if len(picked) == len(usable) else block.take(picked)
-    samples = [sample] if sample else []
-    return _Findings(X, y, faults, [block.chunk] if len(usable) else [], samples)
+
+def _select_responses(kept: np.ndarray, block: Block) -> Block:
+    return replace(block, y=block.y.take(kept, axis=1))
+
+
+def _checked_levels(
+    found: Findings, places: Places, n_samples: int, classes: Classes
+) -> dict[int, Levels]:
+    """The levels that the usable rows have, in their order, for X's factors and then y."""
+    checked = {}
+    for column, levels in sorted(found.levels.items()):
+        place, is_y = places[column], column == places.n_features
+        among = found.X.locate(level_keys(column, levels))
+        levels = levels.take(among >= 0)
+        if not len(levels):
+            continue  # only rows that were dropped had text
+        levels = levels if levels.categorical and not is_y else levels.sorted()
+        if found.X.counts[among[among >= 0]].sum() < n_samples:  # other blocks had numbers
+            raise dirty.dirty_numbers(place, levels)
+        if not (is_y and classes is True):
+            if not (is_y and all(str(label).isdecimal() for label in levels.labels)):
+                dirty.refuse_disguised(place, levels)
+            dirty.refuse_identifier(place, levels, n_samples)
+        dirty.refuse_near_duplicates(place, levels)
+        checked[column] = levels
+    return checked
+
+
+def _typed(levels: Levels, rows: Rows) -> np.ndarray:
+    """Class labels in the type that y had."""
+    labels = levels.labels
+    if not all(isinstance(label, int | float) for label in labels):
+        return labels
+    return np.array(labels.tolist(), dtype=rows.y_dtype)
+
+
+def _encoded_moments(
+    found: Findings, encoding: Encoding, levels: dict[int, Levels], places: Places, dense: bool
+) -> Moments:
+    joint, p = found.X.moments, encoding.n_features
+    if dense and joint.scatter.ndim == 1:
+        column = max(found.levels, key=lambda j: len(found.levels[j]))
+        raise ValueError(
+            f"The factors have over {MAX_DENSE_LEVELS:,} levels in all, of which "
+            f"{places[column]} has {len(found.levels[column]):,}. Merge rare levels, or use "
+            "SparseSemiparametricSDR or LassoSIR, which select features."
+        )
+    if not len(found.X.keys) and not encoding.absent:
+        return joint
+    columns = encoding.feature_of.copy()
+    for j, own in levels.items():
+        columns[encoding.feature_of == j] = p + found.X.locate(level_keys(j, own)[1:])
+    scatter = joint.scatter[np.ix_(*[columns] * joint.scatter.ndim)]
+    return Moments(joint.weight, joint.mean[columns], scatter)
+
+
+def _pilot(found: Findings, size: int, size_as_read: int, n_samples: int, seed: int) -> Block:
+    """Not yet encoded. Its `size` is less than was read if the levels make the rows too wide."""
+    even = join_blocks(found.samples)
+    offered = found.extras
+    if len(even) > size and size < size_as_read:
+        offered = [*offered, even]
+        even = even.take(lots(even, seed + 2) < size / len(even))
+    if len(even) == n_samples:
+        return even
+    return Extras(min(size, size_as_read), seed).complete(even, offered, found.X, n_samples)
+
+
+def _dummies(X: Moments, ranges: np.ndarray, sample: np.ndarray) -> dict[int, tuple[float, float]]:
+    """Only with two values is the variance as large as the mean and the range allow."""
+    low, high = ranges
+    with np.errstate(over="ignore"):
+        bound = (X.mean - low) * (high - X.mean) * X.weight
+    return {
+        int(j): (float(low[j]), float(high[j]))
+        for j in np.flatnonzero((low < high) & np.isclose(X.squares, bound, rtol=1e-6, atol=0))
+        if np.all((sample[:, j] == low[j]) | (sample[:, j] == high[j]))
+    }
+
+
+def _usable_rows(rows: Rows, found: Findings, absent: tuple[int, ...]) -> Rows:
+    rows = rows.map(partial(zero_cells, absent)) if absent else rows
+    rows = rows.complete() if found.faults.incomplete_rows else rows
+    rows = rows.map(_drop_weightless) if found.faults.weightless_rows else rows
+    assert found.fingerprint is not None
+    return rows.expecting(found.fingerprint)
 
 
 def _drop_weightless(block: Block) -> Block:
     assert block.weight is not None
     return block if block.weight.all() else block.take(block.weight > 0)
-
-
-def _refuse_degenerate(
-    rows: Rows, n_samples: int, variance: np.ndarray, y_variance: np.ndarray
-) -> None:
-    if n_samples == 1:
-        raise ValueError("Found only 1 sample that can be used. A fit needs more rows.")
-    for role, values, names in [
-        ("X", variance, rows.feature_names),
-        ("y", y_variance, rows.response_names),
-    ]:
-        if not np.isfinite(values).all():
-            columns = name_columns(np.flatnonzero(~np.isfinite(values)), names)
-            raise ValueError(
-                f"The values in column(s) {columns} of {role} are too large to square in float64. "
-                "Rescale them, or set them to NaN if they stand for missing values."
-            )
-    if not y_variance.all():
-        columns = name_columns(np.flatnonzero(y_variance == 0), rows.response_names)
-        subject = "y" if rows.n_responses == 1 else f"Column(s) {columns} of y"
-        raise ValueError(
-            f"{subject} is constant over the {n_samples:,} rows used, so there is nothing to "
-            "predict. Pass only responses that vary."
-        )
-    if not variance.any():
-        raise ValueError(
-            f"Every column of X is constant over the {n_samples:,} rows used. "
-            "Pass features that vary."
-        )

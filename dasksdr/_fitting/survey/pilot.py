@@ -11,6 +11,7 @@ from pandas.util import hash_array
 
 from ..._data.graph import chunking
 from ..._data.graph.block import Block
+from ..._data.graph.reduction import add_up
 
 PILOT_ROWS = 100_000
 PILOT_BYTES = 256_000_000
@@ -30,6 +31,7 @@ class Sampler:
     def __init__(self, chunks: chunking.Chunks, n_runs: int, seed: int) -> None:
         self.edges = [np.array(chunking.edges(sizes)) for sizes in chunks]
         self.run_length = math.prod(map(sum, chunks)) / n_runs
+        self.takes_all = self.run_length <= 1
         self.seed = seed
 
     def pick(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +45,7 @@ class Sampler:
 
     def _candidates(self, starts: np.ndarray, length: int) -> np.ndarray:
         """For each line of rows, the picks of all the runs that can meet it."""
-        if self.run_length <= 1:
+        if self.takes_all:
             return starts + np.arange(length)
         earliest = np.maximum((starts / self.run_length).astype(np.int64) - 1, 0)
         runs = earliest + np.arange(int(length / self.run_length) + 4)
@@ -53,13 +55,22 @@ class Sampler:
         return first + hashes.reshape(runs.shape) % (stop - first)
 
 
-def join_picked(blocks: list[Block]) -> Block:
-    """One block with the rows of all, in the order of their numbers."""
-    fields = [name for name, value in vars(blocks[0]).items() if np.ndim(value) > 0]
-    joined: dict[str, Any] = {name: _join([getattr(b, name) for b in blocks]) for name in fields}
-    pilot = Block(**joined)
-    numbers = joined["numbers"]
-    return pilot if np.all(np.diff(numbers) > 0) else pilot.take(np.argsort(numbers))
+def lots(block: Block, seed: int) -> np.ndarray:
+    """For each row, a uniform random number that depends only on the row's number."""
+    assert block.numbers is not None
+    return hash_array(block.numbers + (seed << 32)) * 2.0**-64
+
+
+def join_blocks(blocks: list[Block]) -> Block:
+    """One block with the rows of all, once each, in the order of their numbers."""
+    arrays: dict[str, Any] = {
+        name: _join([getattr(block, name) for block in blocks]) for name in blocks[0].arrays()
+    }
+    levels, y_levels = add_up([(block.levels, block.y_levels) for block in blocks])
+    joined, numbers = Block(**arrays, levels=levels, y_levels=y_levels), arrays["numbers"]
+    if np.all(np.diff(numbers) > 0):
+        return joined
+    return joined.take(np.unique(numbers, return_index=True)[1])
 
 
 def _join(arrays: list[np.ndarray]) -> np.ndarray:
