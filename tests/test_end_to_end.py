@@ -315,7 +315,7 @@ FAULTS = {
         r"NaN: 12 in X column 'depth'.*missing='drop'",
     ),
     "infinity": (lambda X, y: (X, y.where(y.index != 5, np.inf)), r"infinity: 1 in y.*Replace"),
-    "text": (lambda X, y: (X.assign(city="Oslo"), y), r"column 'city'.*encode"),
+    "text": (lambda X, y: (X.assign(price="1,5"), y), r"column 'price'.*to_numeric"),
     "dates": (lambda X, y: (X.assign(day=pd.Timestamp(0)), y), r"column 'day'.*days since"),
     "negative weights": (lambda X, y: (X, y, y * 0 - 1), r"Negative.*sample_weight.*positive"),
     "no rows": (lambda X, y: (X[:0], y[:0]), r"0 sample"),

@@ -213,7 +213,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             sample_dims=self.sample_dims,
             keep_chunks=self._keeps_chunks,
         )
-        self._check_width(rows.n_features)
+        # Before the read, as far as can be told: levels only add columns.
+        (self._check_columns if rows.numeric else self._check_width)(rows.n_features)
         found = survey(
             rows,
             missing=self.missing,

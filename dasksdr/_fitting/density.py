@@ -33,7 +33,7 @@ def bin_rows(
     rows: Rows, project: RowMap, predict: RowMap | None, missing: str
 ) -> tuple[Histograms, int]:
     """The histograms, and the number of rows in them. Data that fit in the pilot are read once."""
-    found = survey(rows, missing=missing, covariance=False, seed=0)
+    found = survey(rows, missing=missing, covariance=False, seed=0, check_fill_values=False)
     indices, n = project(found.pilot.X).T, found.n_samples
     coarse = int(np.clip(2 * n ** (1 / 3), 12, 120))
     # On few rows, fine cells read as a scatter plot. Means need fuller ones.

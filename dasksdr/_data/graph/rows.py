@@ -51,6 +51,7 @@ class Rows:
     tiling: Tiling = field(repr=False)
     headings: Headings = field(repr=False)
     y_headings: Headings = field(repr=False)
+    numeric: bool = False  # whether the dtypes of X rule out factors
     y_dtype: np.dtype | None = None  # if y is of one NumPy type of number
     dims: tuple[Hashable, ...] = ()  # the names of the sample dimensions, for xarray input
     keep_chunks: bool = False

@@ -14,7 +14,7 @@ from ..graph.rows import ReadCount, Rows
 from ..graph.tiling import tile
 from ..stores.attached import with_attached
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
-from .table import FRAMES, LABELLED, Table, plain_table
+from .table import LABELLED, Table, plain_table
 
 
 def as_rows(
@@ -67,6 +67,7 @@ def as_rows(
         tiling=tiling,
         headings=features.headings,
         y_headings=responses.headings,
+        numeric=all(part.is_numeric for part in features.parts),
         y_dtype=_number_type(responses),
         dims=find_sample_dims(X, sample_dims, y) if isinstance(X, LABELLED) else (),
         keep_chunks=keep_chunks,
@@ -97,10 +98,8 @@ def _describe(
 
 
 def _number_type(y: Table) -> np.dtype | None:
-    data = y.parts[0].data
-    dtype = data.dtypes.iloc[0] if isinstance(data, FRAMES) else data.dtype
-    dtype = getattr(dtype, "numpy_dtype", dtype)
-    return dtype if dtype.kind in "biuf" and not y.parts[0].reader.declared else None
+    dtype = y.parts[0].dtypes[0]
+    return getattr(dtype, "numpy_dtype", dtype) if y.parts[0].is_numeric else None
 
 
 def _load(table: Table) -> Table:

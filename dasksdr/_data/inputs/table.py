@@ -34,6 +34,14 @@ class Part:
     reader: ChunkReader
 
     @property
+    def dtypes(self) -> list[Any]:
+        return list(self.data.dtypes) if isinstance(self.data, FRAMES) else [self.data.dtype]
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(dtype.kind in "biuf" for dtype in self.dtypes) and not self.reader.declared
+
+    @property
     def lazy(self) -> bool:
         return dask.is_dask_collection(self.data)
 

@@ -17,8 +17,8 @@ Numbers = tuple[np.ndarray, dict[int, Levels]]  # with the levels of the columns
 MISSING_GROUP = np.uint64(0)  # the code of None, NaN, NaT and NA; all other codes are odd
 LABELLED_ROLES = ("X", "y")  # the arguments that may hold text or categories
 DATES_REMEDY = (
-    "Convert dates to numbers, such as (dates - pandas.Timestamp('2020-01-01')).dt.days, or to "
-    "parts such as dates.dt.month, and durations with .dt.total_seconds()."
+    "Convert dates to numbers, such as days since a fixed date with (dates - start).dt.days, or "
+    "parts such as dates.dt.month. For durations, use .dt.total_seconds()."
 )
 
 # What pandas calls the contents of an object array that we read as numbers.

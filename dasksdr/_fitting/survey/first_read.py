@@ -48,7 +48,13 @@ class Survey:
 
 
 def survey(
-    rows: Rows, *, missing: str, covariance: bool, seed: int, classes: Classes = False
+    rows: Rows,
+    *,
+    missing: str,
+    covariance: bool,
+    seed: int,
+    classes: Classes = False,
+    check_fill_values: bool = True,
 ) -> Survey:
     """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p."""
     places, p = Places.of(rows), rows.n_features
@@ -84,11 +90,12 @@ def survey(
     assert found.X_range is not None and found.y_range is not None
     X_range, y_range, y = np.array(found.X_range), np.array(found.y_range), found.y
     X_range[:, list(levels)] = 0
-    refuse_fill_values(places.X, X_range, pilot.X)
-    labels = class_weights = None
-    if y_levels is None:
+    if check_fill_values:
+        refuse_fill_values(places.X, X_range, pilot.X)
+    if check_fill_values and y_levels is None:
         refuse_fill_values(places.y, y_range, pilot.y)
-    else:
+    labels = class_weights = None
+    if y_levels is not None:
         labels, class_weights = _typed(y_levels, rows), found.X.weights(level_keys(p, y_levels))
         y = moments(np.arange(len(labels), dtype=float)[:, None], class_weights)
         y_range = np.array([[0.0], [len(labels) - 1]])
