@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Lasso
 from statsmodels.regression import dimred
@@ -302,3 +303,43 @@ def test_the_group_lasso_meets_its_optimality_conditions():
             np.testing.assert_allclose(g, weight * b / np.linalg.norm(b), atol=1e-6)
         else:
             assert np.linalg.norm(g) <= weight
+
+
+@pytest.mark.parametrize("method", [SIR, SAVE, LassoSIR])
+def test_each_class_gets_a_slice_whatever_it_is_called(method):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(40, size=6_000)
+    X = rng.normal(size=(6_000, 6))
+    X[:, :2] += rng.normal(size=(40, 2))[codes]
+    names = np.array([f"class {i}" for i in rng.permutation(40)])
+    fitted = method().fit(X, names[codes])
+    assert (fitted.n_components_, len(fitted.classes_)) == (2, 40)
+    expected = method(2, n_slices=40).fit(X, codes)
+    np.testing.assert_allclose(fitted.components_, expected.components_, atol=1e-7)
+    categorical = method(2).fit(X, pd.Series(codes, dtype="category"))
+    np.testing.assert_allclose(categorical.components_, expected.components_, atol=1e-7)
+    if method is SIR:
+        discriminants = LinearDiscriminantAnalysis().fit(X, codes).scalings_[:, :2]
+        assert subspace_distance(fitted, discriminants.T) < 1e-9
+
+
+@pytest.mark.parametrize(("n_noise", "pilot_rows"), [(3, 4_000), (150, 4_000), (150, 1_000)])
+def test_lasso_sir_takes_a_factor_whole_with_any_reference(n_noise, pilot_rows, monkeypatch):
+    monkeypatch.setattr(pilot, "PILOT_ROWS", pilot_rows)
+    rng, n = np.random.default_rng(0), 4_000
+    table = pd.DataFrame(rng.normal(size=(n, n_noise + 1))).add_prefix("x")
+    region, idle = rng.choice(5, n, p=[0.5, 0.3, 0.1, 0.07, 0.03]), rng.integers(30, size=n)
+    y = table["x0"] + 1.5 * (region == 2) + rng.normal(size=n)
+
+    def fit(step):
+        frame = table.assign(
+            region=pd.Categorical(region, range(5)[::step]),
+            idle=pd.Categorical(idle, range(30)[::step]),
+        )
+        fitted = LassoSIR().fit(frame, y)
+        assert list(frame.columns[fitted.get_support()]) == ["x0", "region"]
+        assert np.count_nonzero(fitted.components_) == 1 + 4
+        return fitted.transform(frame), fitted.dimension_evidence_
+
+    for first, second in zip(fit(1), fit(-1), strict=True):
+        np.testing.assert_allclose(first, second, atol=1e-6)

@@ -10,23 +10,24 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .._data.inputs.labelled import SampleDims
 from .._fitting.spectral.pseudo_responses import fit_lasso_sir
 from .._fitting.spectral.spectrum import MomentMethod
+from .._fitting.survey.findings import Classes
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR, SelectsFeatures
-from .moment_methods import BaseMomentSDR
+from .moment_methods import BaseMomentSDR, count_classes
 
 
 class LassoSIR(SelectsFeatures, BaseSDR):
     """Sparse sliced inverse regression by the Lasso (Lin, Zhao and Liu, 2019).
 
     `SIR` for thousands of features, or more features than rows, of which up to 1,000 matter. Like
-    `SIR`, it misses directions in which y is symmetric.
+    `SIR`, it misses directions in which y is symmetric. A factor is kept or dropped whole.
 
     Parameters
     ----------
     {tested_dimension}
     n_slices : int, default=10
         The most slices for each response. They hold about equal weight, and equal values of y
-        always share one.
+        always share one. Class labels (text or categorical) get a slice each, however many.
     alpha : float or "auto", default="auto"
         The penalty, for features and a transformed response of unit variance. It is on the scale
         of a correlation, so 1 removes everything. "auto" sets it for each direction just above the
@@ -37,9 +38,11 @@ class LassoSIR(SelectsFeatures, BaseSDR):
     ----------
     eigenvalues_ : ndarray
         For each direction kept, the share of its variance that lies between slices.
+    classes_ : ndarray
+        The labels, if y holds classes.
     {test_evidence}
     {common_attributes}
-    coef_ : ndarray of shape (n_components, n_features)
+    coef_ : ndarray of shape (n_components, n_columns)
         The Lasso solutions, which span the same subspace as ``components_``.
     alpha_ : ndarray of shape (n_components,)
         The penalty for each row of ``coef_``.
@@ -57,6 +60,7 @@ class LassoSIR(SelectsFeatures, BaseSDR):
         "alpha": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
     }
     _dense: ClassVar[bool] = False
+    _classes: ClassVar[Classes] = "auto"
 
     def __init__(
         self,
@@ -79,11 +83,9 @@ class LassoSIR(SelectsFeatures, BaseSDR):
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
         announce("finding the directions")
-        method = MomentMethod(self.n_slices, second_order=False)
+        method = MomentMethod(self.n_slices, second_order=False, n_classes=count_classes(found))
         alpha = None if isinstance(self.alpha, str) else self.alpha
-        fit, rank = fit_lasso_sir(
-            found, np.arange(len(found.mean)), method, self._fixed_dimension, alpha
-        )
+        fit, rank = fit_lasso_sir(found, method, self._fixed_dimension, alpha)
         d = self._fixed_dimension or 0
         if rank is not None:
             d, self.dimension_evidence_ = rank.count(), rank.evidence
@@ -99,7 +101,8 @@ class LassoSIR(SelectsFeatures, BaseSDR):
             raise ValueError(
                 f"n_components={d} is too many: LassoSIR finds only {n_found} direction(s) with "
                 f"alpha={self.alpha!r} and the slices of this y. Lower n_components or alpha, "
-                "raise n_slices if y has more distinct values, or use SparseSemiparametricSDR."
+                "raise n_slices if y is a number with more distinct values, or use "
+                "SparseSemiparametricSDR."
             )
         self.coef_, self.alpha_, self.eigenvalues_ = fit.coef, fit.alpha, fit.eigenvalues
         self._set_components(fit.components)

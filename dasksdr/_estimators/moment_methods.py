@@ -10,10 +10,15 @@ from sklearn.utils._param_validation import Interval
 from .._data.inputs.labelled import SampleDims
 from .._fitting.spectral.rank import choose_rank
 from .._fitting.spectral.spectrum import MomentMethod, fit_spectrum
+from .._fitting.survey.findings import Classes
 from .._fitting.survey.first_read import Survey
 from .base import BaseSDR
 
 _MAX_SUMS = 50_000_000  # 400 MB leave every block, and the fit holds a few copies
+
+
+def count_classes(found: Survey) -> int | None:
+    return None if found.classes is None else len(found.classes)
 
 
 class BaseMomentSDR(BaseSDR):
@@ -23,13 +28,14 @@ class BaseMomentSDR(BaseSDR):
         **BaseSDR._parameter_constraints,
         "n_slices": [Interval(Integral, 2, None, closed="left")],
     }
+    _classes: ClassVar[Classes] = "auto"
 
-    def _method(self) -> MomentMethod:
+    def _method(self, n_classes: int | None) -> MomentMethod:
         raise NotImplementedError
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:
         announce("finding the directions")
-        method = self._method()
+        method = self._method(count_classes(found))
         encode, whitening = method.encoder(found.pilot, found.y_mean), self._whiten(found)
         self._check_size(encode.size, method.n_moments(len(found.mean)))
         d = self._fixed_dimension
@@ -41,8 +47,8 @@ class BaseMomentSDR(BaseSDR):
         if d > spectrum.max_rank:
             raise ValueError(
                 f"n_components={d} is too many: the slices of this y give {type(self).__name__} "
-                f"at most {spectrum.max_rank} direction(s). Raise n_slices if y has more distinct "
-                "values, or use SAVE or SemiparametricSDR."
+                f"at most {spectrum.max_rank} direction(s). Raise n_slices if y is a number with "
+                "more distinct values, or use SAVE or SemiparametricSDR."
             )
         self.eigenvalues_ = spectrum.eigenvalues
         self._set_components(spectrum.directions[:, :d].T)
@@ -68,13 +74,15 @@ class SIR(BaseMomentSDR):
     {tested_dimension}
     n_slices : int, default=10
         The most slices for each response. They hold about equal weight, and equal values of y
-        always share one.
+        always share one. Class labels (text or categorical) get a slice each, however many.
     {common_parameters}
 
     Attributes
     ----------
     eigenvalues_ : ndarray
         For every direction, kept or not, the share of its variance that lies between slices.
+    classes_ : ndarray
+        The labels, if y holds classes.
     {test_evidence}
     {common_attributes}
 
@@ -104,8 +112,8 @@ class SIR(BaseMomentSDR):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _method(self) -> MomentMethod:
-        return MomentMethod(self.n_slices, second_order=False)
+    def _method(self, n_classes: int | None) -> MomentMethod:
+        return MomentMethod(self.n_slices, second_order=False, n_classes=n_classes)
 
 
 class SAVE(BaseMomentSDR):
@@ -120,13 +128,15 @@ class SAVE(BaseMomentSDR):
     {tested_dimension}
     n_slices : int, default=5
         The most slices for each response. They hold about equal weight, and equal values of y
-        always share one.
+        always share one. Class labels (text or categorical) get a slice each, however many.
     {common_parameters}
 
     Attributes
     ----------
     eigenvalues_ : ndarray
         For every direction, kept or not, those of the mean of (I − slice covariance)².
+    classes_ : ndarray
+        The labels, if y holds classes.
     {test_evidence}
     {common_attributes}
 
@@ -158,8 +168,8 @@ class SAVE(BaseMomentSDR):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _method(self) -> MomentMethod:
-        return MomentMethod(self.n_slices, second_order=True)
+    def _method(self, n_classes: int | None) -> MomentMethod:
+        return MomentMethod(self.n_slices, second_order=True, n_classes=n_classes)
 
 
 class PHD(BaseMomentSDR):
@@ -190,6 +200,7 @@ class PHD(BaseMomentSDR):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = BaseSDR._parameter_constraints
+    _classes: ClassVar[Classes] = False
 
     def __init__(
         self,
@@ -206,5 +217,5 @@ class PHD(BaseMomentSDR):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _method(self) -> MomentMethod:
+    def _method(self, n_classes: int | None) -> MomentMethod:
         return MomentMethod(n_slices=None, second_order=True)

@@ -52,12 +52,13 @@ class _Read(NamedTuple):
 
 @single_threaded_blas()
 def fit_lasso_sir(
-    found: Survey, feature_of: np.ndarray, method: MomentMethod, d: int | None, alpha: float | None
+    found: Survey, method: MomentMethod, d: int | None, alpha: float | None
 ) -> tuple[SparseDirections, Rank | None]:
     """Up to d directions: fewer if alpha or the data allow no more. None chooses d or alpha.
 
     The pilot proposes the working set, so that one read of the data is usually enough.
     """
+    feature_of = np.unique(found.encoding.feature_of, return_inverse=True)[1]  # without gaps
     sample, encode = Margins.of_block(found.pilot, feature_of), method.encoder(found.pilot)
     rank = reader = None
     if d is None:
