@@ -43,4 +43,4 @@ def refuse_attached_groups(X: Any, y: Any, owner: str) -> None:
 def _attached(role: str, X: Any, y: Any) -> list[xr.DataArray]:
     name = COORDINATES[role]
     labelled = [data for data in (X, y) if isinstance(data, xr.DataArray | xr.Dataset)]
-    return [data.coords[name] for data in labelled if name in data.coords]
+    return [data.coords[name].reset_coords(drop=True) for data in labelled if name in data.coords]

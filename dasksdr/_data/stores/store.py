@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from ..inputs.containers import as_rows
-from ..inputs.labelled import SampleDims
+from ..inputs.labelled import LEVELS, SampleDims
 from .attached import COORDINATES, STORED_GROUPS, STORED_WEIGHT, with_attached
+from .columns import read_coordinates, write_labels, write_levels
 from .location import Location, PathLike
 from .sealed import open_sealed, writing
 from .writer import write_rows
@@ -29,7 +30,8 @@ def to_zarr(
     """Write X and y as a table of rows, in bounded memory.
 
     A fit reads its data several times, so this pays for data that are slow to read or to compute.
-    Rows with NaN are kept. Indexes and the coordinates of the samples are not stored.
+    Rows with NaN are kept, and so are factors, class labels and the labels of the columns.
+    Indexes and the coordinates of the samples are not stored.
 
     Parameters
     ----------
@@ -61,21 +63,31 @@ def to_zarr(
     attrs = {"coordinates": " ".join(name for name, _ in extras.values())} if extras else {}
     with writing(location, "data", attrs, overwrite=overwrite) as sealed:
         dtype = np.float32 if rows.single_precision else np.float64
-        features = sealed.create("X", ("sample", "feature"), (n, p), dtype, (size, p), {})
-        if rows.feature_names is not None:
-            sealed.write("feature", ("feature",), rows.feature_names, {})
+        arrays = {"X": sealed.create("X", ("sample", "feature"), (n, p), dtype, (size, p), {})}
+        write_labels(sealed, "feature", rows.feature_names, rows.headings)
         if rows.y_is_1d:
-            attrs = {} if rows.response_names is None else {"long_name": rows.response_names[0]}
-            responses = sealed.create("y", ("sample",), (n,), np.float64, (size,), attrs)
+            named = {} if rows.response_names is None else {"long_name": rows.response_names[0]}
+            arrays["y"] = sealed.create("y", ("sample",), (n,), np.float64, (size,), named)
         else:
             dims = ("sample", "response")
-            responses = sealed.create("y", dims, (n, k), np.float64, (size, k), {})
-            if rows.response_names is not None:
-                sealed.write("response", ("response",), rows.response_names, {})
-        arrays = {"X": features, "y": responses}
+            arrays["y"] = sealed.create("y", dims, (n, k), np.float64, (size, k), {})
+            write_labels(sealed, "response", rows.response_names, rows.y_headings)
         for field, (name, kind) in extras.items():
             arrays[field] = sealed.create(name, ("sample",), (n,), kind, (size,), {})
-        write_rows(rows, sealed, arrays)
+
+        contents = write_rows(rows, sealed, arrays)
+        write_levels(sealed, "feature", (p,), contents["X"].levels)
+        write_levels(sealed, "response", arrays["y"].shape[1:], contents["y"].levels)
+        if contents["X"].levels:
+            sealed.attrs["coordinates"] = f"{attrs.get('coordinates', '')} {LEVELS}".strip()
+        # Whole numbers and truth values may be class labels, which a classifier gives back.
+        if (
+            k == 1
+            and rows.y_dtype is not None
+            and not contents["y"].gaps
+            and rows.y_dtype.kind != "f"
+        ):
+            sealed.attrs["y_type"] = "bool" if rows.y_dtype.kind == "b" else "int64"
 
 
 def open_zarr(
@@ -90,6 +102,9 @@ def open_zarr(
     X has dimensions ``(sample, feature)``, and y ``(sample,)`` or ``(sample, response)``. An
     interrupted write is an error here; a lost or corrupt chunk is one when it is read.
 
+    Factors and class labels come as codes, with their labels in the coordinate ``levels``. A field
+    with several dimensions of features has those in place of ``feature``.
+
     Stored weights and groups are the coordinates ``stored_weight`` and ``stored_groups`` of both X
     and y. They follow any selection of rows, and ``fit`` uses them.
 
@@ -102,7 +117,7 @@ def open_zarr(
     storage_options
         Passed to the fsspec file system.
     """
-    arrays, _ = open_sealed(Location.of(store, storage_options), "data")
+    arrays, attrs = open_sealed(Location.of(store, storage_options), "data")
     wanted = {"sample_weight": sample_weight, "groups": groups}
     attached = {
         name: ("sample", arrays[name].to_dask())
@@ -110,11 +125,16 @@ def open_zarr(
         if wanted[role] and name in arrays
     }
 
-    def labelled(name: str) -> xr.DataArray:
+    def labelled(name: str, axis: str, field: Any = None, dtype: str | None = None) -> xr.DataArray:
         array = arrays[name]
-        coords = {dim: arrays[dim].load() for dim in array.dims if dim in arrays}
-        result = xr.DataArray(array.to_dask(), {**coords, **attached}, array.dims)
+        sizes = dict(field or zip(array.dims[1:], array.shape[1:], strict=True))
+        values = array.to_dask()
+        values = values.reshape(-1, *sizes.values()) if field else values
+        values = values.astype(dtype) if dtype else values
+        coords = read_coordinates(arrays, axis, sizes) | attached
+        result = xr.DataArray(values, coords, ("sample", *sizes))
         result.name = array.attrs.get("long_name")  # xarray would take the name of the Dask array
         return result
 
-    return labelled("X"), labelled("y")
+    X = labelled("X", "feature", field=attrs.get("field"))
+    return X, labelled("y", "response", dtype=attrs.get("y_type"))

@@ -1,6 +1,9 @@
 """Write blocks of rows to arrays whose chunks have other edges, in one read."""
 
 from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -9,11 +12,36 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from ..graph import chunking
 from ..graph.block import Block
+from ..graph.reduction import add_up
 from ..graph.rows import Rows
 from ..graph.tree import reduce_tree
+from ..inputs.levels import Levels
 from .sealed import Sealed
 
 Piece = dict[str, np.ndarray]  # the same rows of each array
+
+MAX_STORED_LEVELS = 100_000  # of one column; all of them are held in memory
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What some rows of X or y turned out to hold. These add up."""
+
+    levels: dict[int, Levels]
+    numeric: np.ndarray  # (columns,) whether any block had plain numbers there
+    gaps: int  # missing values, counted for y only
+
+    @classmethod
+    def of(cls, values: np.ndarray, levels: dict[int, Levels], gaps: int = 0) -> "Contents":
+        numeric = ~np.isnan(values[:1]).all(axis=0)  # the first row settles most columns
+        numeric[~numeric] = ~np.isnan(values[:, ~numeric]).all(axis=0)
+        numeric[list(levels)] = False
+        return cls(levels, numeric, gaps)
+
+
+class _Written(NamedTuple):
+    shares: dict[int, Piece]  # of the chunks that other blocks have rows of too
+    contents: dict[str, Contents]
 
 
 class _Writer:
@@ -23,7 +51,7 @@ class _Writer:
         self.sealed, self.arrays = sealed, arrays
         self.edges = chunking.edges(chunking.regular(arrays["X"].shape[0], arrays["X"].chunks[0]))
 
-    def write_block(self, span: slice, block: Block) -> dict[int, Piece]:
+    def write_block(self, span: slice, block: Block) -> _Written:
         """Write the chunks that lie within the block, and return its share of the others."""
         shares = {}
         for chunk, _, rows in chunking.overlaps(self.edges, span):
@@ -32,11 +60,17 @@ class _Writer:
                 self._write(chunk, piece)
             else:  # copied, so that the block can be freed
                 shares[chunk] = {f: piece[f].astype(a.dtype) for f, a in self.arrays.items()}
-        return shares
+        contents = {
+            "X": Contents.of(block.X, block.levels),
+            "y": Contents.of(block.y, block.y_levels, int(np.isnan(block.y).sum())),
+        }
+        return _Written(shares, contents)
 
-    def write_shared(self, chunk: int, *shares: dict[int, Piece]) -> None:
-        pieces = [share[chunk] for share in shares]
+    def write_shared(self, chunk: int, *blocks: _Written) -> _Written:
+        pieces = [block.shares[chunk] for block in blocks]
         self._write(chunk, {f: np.concatenate([p[f] for p in pieces]) for f in self.arrays})
+        # A block that shares two chunks is counted twice, which changes no level and no mask.
+        return _Written({}, add_up([block.contents for block in blocks]))
 
     def is_within(self, chunk: int, span: slice) -> bool:
         return span.start <= self.edges[chunk] and self.edges[chunk + 1] <= span.stop
@@ -49,7 +83,7 @@ class _Writer:
             array[rows] = piece[field].reshape(-1, *array.shape[1:])
 
 
-def write_rows(rows: Rows, sealed: Sealed, arrays: dict[str, zarr.Array]) -> None:
+def write_rows(rows: Rows, sealed: Sealed, arrays: dict[str, zarr.Array]) -> dict[str, Contents]:
     """Fill each of the `arrays` from the field of the blocks that is its key."""
     writer = _Writer(sealed, arrays)
     token = uuid4().hex
@@ -70,4 +104,27 @@ def write_rows(rows: Rows, sealed: Sealed, arrays: dict[str, zarr.Array]) -> Non
         key = (f"to-zarr-join-{token}", chunk)
         graph[key] = Task(key, _Writer.write_shared, target, chunk, *shares)
         last_tasks.append(key)
-    reduce_tree(graph, last_tasks, lambda results: None, name="to-zarr", local=not rows.lazy)
+    combine = partial(_combine, {"X": rows.feature_names, "y": rows.response_names})
+    written = reduce_tree(graph, last_tasks, combine, name="to-zarr", local=not rows.lazy)
+    return combine([written]).contents  # a single task's result has not been checked yet
+
+
+def _combine(names: dict[str, np.ndarray | None], parts: list[_Written]) -> _Written:
+    contents = add_up([part.contents for part in parts])
+    for role, found in contents.items():
+        for j, levels in found.levels.items():
+            known = names[role]
+            place = f"Column {j if known is None else known[j]!r} of {role}"
+            if found.numeric[j]:
+                raise ValueError(
+                    f"{place} has numbers in some partitions and text in others, such as "
+                    f"{levels.labels[0]!r}. Convert it with to_numeric(errors='coerce'), or with "
+                    "astype(str) if the numbers are labels."
+                )
+            if len(levels) > MAX_STORED_LEVELS:
+                raise ValueError(
+                    f"{place} has over {MAX_STORED_LEVELS:,} levels, such as {levels.labels[0]!r}. "
+                    "Drop it if it is an identifier, convert it if it holds numbers, or pass it "
+                    "as groups."
+                )
+    return _Written({}, contents)
