@@ -108,7 +108,7 @@ class SealedArray(Stored):
         super().__init__(array, array.chunks)
         self.store, self.name = store, name
         self.dims: Any = tuple(metadata.get("dimension_names") or ())
-        self.attrs = array.attrs.asdict()
+        self.attrs: dict[str, Any] = array.attrs.asdict()
 
     def __getitem__(self, box: Box) -> np.ndarray:
         location = self.store.location
