@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from . import datasets, metrics, plot
     from ._data.stores.store import open_zarr, to_zarr
     from ._estimators.base import load
+    from ._estimators.classifier import SDRClassifier
     from ._estimators.lasso_sir import LassoSIR
     from ._estimators.mave import MAVE
     from ._estimators.moment_methods import PHD, SAVE, SIR
@@ -26,6 +27,7 @@ __all__ = [
     "LassoSIR",
     "NoSignalWarning",
     "RedundantFeatureWarning",
+    "SDRClassifier",
     "SemiparametricSDR",
     "SparseSemiparametricSDR",
     "datasets",

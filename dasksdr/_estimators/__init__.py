@@ -3,6 +3,7 @@
 ESTIMATOR_MODULES = {
     "SemiparametricSDR": "semiparametric",
     "SparseSemiparametricSDR": "sparse",
+    "SDRClassifier": "classifier",
     "MAVE": "mave",
     "OPG": "opg",
     "SIR": "moment_methods",

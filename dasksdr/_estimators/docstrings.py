@@ -14,6 +14,57 @@ max_iter : int, default=50
     The most rounds. On data larger than the pilot sample, each is one read.
 subspace : {"mean", "central"}, default="mean"
     Whether to find what drives the mean of y, or its whole distribution.""",
+    "controls": """\
+controls : names or positions of columns of X, optional
+    Columns that enter as γ'z beside the link, and never in an index.""",
+    "family": """\
+family : {"auto", "gaussian", "binomial", "poisson"}, default="auto"
+    The scale on which the link, the controls and the offset add: identity, logit or log. All are
+    quasi-likelihoods, so "poisson" takes any y ≥ 0 and "binomial" any share in [0, 1]. "auto" is
+    "binomial" for two values or shares, "poisson" for counts and for amounts that crowd against
+    zero, and else "gaussian".
+offset : name or position of a column of X, optional
+    A column whose coefficient is fixed at 1, such as the logarithm of an exposure.""",
+    "index_parameters": """\
+init : "auto", array of shape (n_components, n_columns), or estimator, default="auto"
+    Where to start. "auto" tries several starts on the pilot sample and keeps the best. An
+    estimator gives its ``components_``; one that is not yet fitted is fitted to the pilot.
+bandwidth : float or "auto", default="auto"
+    How smooth the link is: as smooth as under a Gaussian kernel of this many standard deviations
+    of the indices. "auto" chooses it by marginal likelihood, for each index and interaction.
+max_iter : int, default=50
+    The most rounds. On data larger than the pilot sample, each is one read.""",
+    "subspace": """\
+subspace : {"mean", "central"}, default="mean"
+    Whether to find what drives the mean of y, or its whole distribution.""",
+    "inference_attributes": """\
+anchors_ : ndarray of shape (n_components,)
+    The positions of the columns that carry the identity block in `summary`.
+family_ : str
+    The family that was used.
+units_ : str
+    What the choices and the errors treat as independent: rows, the given groups, sets of
+    repeated rows, or runs of neighbouring rows.
+held_out_ : ndarray of shape (2,)
+    The share of the held-out deviance that the model explains, and that which the generalised
+    linear model does.
+weighted_ : bool
+    Whether the rows were weighed by a variance model.""",
+    "index_attributes": """\
+importance_ : ndarray of shape (n_components,)
+    Each index's share of the link's mean squared slope, which orders the components.
+dimension_evidence_ : DataFrame or None
+    If the number was chosen, a row for each one tried: its held-out ``r2``, the ``gain`` over one
+    fewer as a share of the deviance, and the gain's ``stderr`` and ``p_value``.
+bandwidth_ : float
+    The smoothness of the link, as the bandwidth of a kernel. It is 4 for a flat link.
+converged_, stop_reason_ : bool, str
+    Whether the tolerance was met within ``max_iter`` rounds: "tol" if so, and else "max_iter".
+n_iter_, n_reads_ : int
+    The final rounds taken, and the reads of the data that the whole fit made.
+history_ : DataFrame
+    A row for each round: its ``stage``, ``n_rows`` and ``loss``, whether it was ``accepted``, and
+    the next ``step`` in standard errors and as a ``distance`` between projections.""",
     "tol": """\
 tol : float, default=0.2
     Stop when the basis has less than this many standard errors left to move.""",

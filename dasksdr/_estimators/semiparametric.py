@@ -7,17 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from .._fitting.inference import Inference
-from .._fitting.plan import Fit
-from .._fitting.settings import Settings
+from .._fitting.index.plan import Fit, fit_index_model
+from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
 from .._solvers.cayley import cayley_step
-from .._solvers.lasso import identity_on, pivot_anchors
+from .._solvers.lasso import identity_on
 from .._solvers.newton import newton_step
-from .equations import EstimatingEquations, Variance
+from .quantities import SemiparametricRegressor, Variance
 
 
-class SemiparametricSDR(EstimatingEquations):
+class SemiparametricSDR(SemiparametricRegressor):
     """The central mean subspace, by efficient semiparametric estimating equations.
 
     Finds the few linear combinations of x that carry E[y | x], with no assumed link and no
@@ -26,7 +25,9 @@ class SemiparametricSDR(EstimatingEquations):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of indices. "auto" chooses it on the pilot sample, from 0 to 6.
+        The number of indices. "auto" chooses it on held-out rows, from 0 to 10.
+    {family}
+    {controls}
     solver : {"newton", "cayley"}, default="newton"
         Newton steps, or descent along Cayley curves. They find the same subspace; ``coef_`` has an
         identity block under the first and orthonormal rows under the second.
@@ -39,7 +40,8 @@ class SemiparametricSDR(EstimatingEquations):
         latter needs rows that are spread over the chunks at random.
     hessian : {"pooled", "first_chunk"}, default="pooled"
         Whether the Hessian is summed over all chunks or, as in the paper, taken from the first.
-    {smoothing_parameters}
+    {index_parameters}
+    {subspace}
     {tol}
     {common_parameters}
 
@@ -47,11 +49,8 @@ class SemiparametricSDR(EstimatingEquations):
     ----------
     coef_ : ndarray of shape (n_components, n_features)
         The subspace in the solver's own form.
-    anchors_ : ndarray of shape (n_components,)
-        The positions of the features that carry the identity block in `summary`.
-    weighted_ : bool
-        Whether the rows were weighed by a variance model.
-    {smoothing_attributes}
+    {inference_attributes}
+    {index_attributes}
     {common_attributes}
 
     Examples
@@ -66,7 +65,7 @@ class SemiparametricSDR(EstimatingEquations):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **EstimatingEquations._parameter_constraints,
+        **SemiparametricRegressor._parameter_constraints,
         "solver": [StrOptions({"newton", "cayley"})],
     }
 
@@ -74,6 +73,9 @@ class SemiparametricSDR(EstimatingEquations):
         self,
         n_components: int | str = "auto",
         *,
+        family: str = "auto",
+        controls: Any = None,
+        offset: str | int | None = None,
         solver: str = "newton",
         variance: Variance = "auto",
         smoothing: str = "pooled",
@@ -89,6 +91,9 @@ class SemiparametricSDR(EstimatingEquations):
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
+        self.family = family
+        self.controls = controls
+        self.offset = offset
         self.solver = solver
         self.variance = variance
         self.smoothing = smoothing
@@ -107,11 +112,8 @@ class SemiparametricSDR(EstimatingEquations):
         step = newton_step if self.solver == "newton" else cayley_step
         return replace(super()._settings(found, announce), step=step)
 
-    def _estimate(self, found: Survey, settings: Settings) -> Fit | None:
-        if (fit := super()._estimate(found, settings)) is not None:
-            self.inference_ = Inference.dense(fit)
-            self.anchors_ = self.inference_.features[pivot_anchors(self.inference_.estimate)]
-        return fit
+    def _estimate(self, found: Survey, settings: Settings) -> Fit:
+        return fit_index_model(found, settings)
 
     def _coefficients(self) -> np.ndarray:
         if self.solver == "cayley":

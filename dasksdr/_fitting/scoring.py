@@ -1,4 +1,4 @@
-"""R² in one read."""
+"""R² and accuracy, in one read."""
 
 from collections.abc import Callable
 from functools import partial
@@ -28,3 +28,15 @@ def _errors(predict: Predict, block: Block) -> tuple[Faults, Moments]:
     block = block if usable.all() else block.take(usable)
     values = np.hstack([block.y, block.y - predict(block.X)])
     return faults, moments(values, block.weight, diagonal=True)
+
+
+def accuracy(rows: Rows, predict: Predict, missing: str) -> float:
+    faults, hits = rows.reduce(partial(_hits, predict), name="score")
+    refuse_faults(faults, rows, missing)
+    return float(hits.mean[0])
+
+
+def _hits(predict: Predict, block: Block) -> tuple[Faults, Moments]:
+    faults, usable = find_faults(block)
+    block = block if usable.all() else block.take(usable)
+    return faults, moments(1.0 * (block.y == predict(block.X)[:, None]), block.weight)

@@ -15,9 +15,9 @@ TUNING_ROUNDS = 3
 CLEARANCE = 1.2
 
 
-def pivot_anchors(coefficients: np.ndarray) -> np.ndarray:
+def pivot_anchors(coefficients: np.ndarray, preference: np.ndarray | float = 1.0) -> np.ndarray:
     """The d features whose block of the standardised coefficients (d × p) is best conditioned."""
-    pivots = scipy.linalg.qr(polar(coefficients), mode="r", pivoting=True)[1]
+    pivots = scipy.linalg.qr(polar(coefficients) * preference, mode="r", pivoting=True)[1]
     return np.sort(pivots[: len(coefficients)]).astype(np.int64)
 
 

@@ -33,7 +33,7 @@ class Quadratic:
     def damped_hessian(self) -> np.ndarray:
         """The Hessian with the damping, and a floor that bounds steps along flat directions."""
         hessian = self.hessian.copy()
-        floor = self.dispersion * max(self.n_free, 1) + 1e-12 * np.trace(hessian) / len(hessian)
+        floor = self.dispersion * max(self.n_free, 1) + 1e-12 * hessian.max(initial=0)
         hessian.flat[:: len(hessian) + 1] += self.damping + floor
         return hessian
 

@@ -1,0 +1,41 @@
+"""The map from the user's y to the responses that a family scores, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .families import Family
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Responses are (y − centre) / scale, or for a multinomial family the classes' indicators.
+
+    For the central subspace, ramps in y follow them and stand for its distribution. `mixing` then
+    makes the ramps uncorrelated, and cuts very many responses to their leading components.
+    """
+
+    family: Family
+    centre: np.ndarray  # (k, 1)
+    scale: np.ndarray  # (k, 1)
+    n_classes: int = 0
+    knots: np.ndarray | None = None  # (k, ramps + 1, 1), in the units of the responses
+    mixing: np.ndarray | None = None  # (outputs, 1 + k + ramps), with a constant first
+    unmixing: np.ndarray | None = None  # (k, outputs)
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        """The responses (outputs, n) of y (n, k)."""
+        if self.n_classes:
+            return (np.arange(self.n_classes)[:, None] == y.T).astype(float)
+        responses = (y.T - self.centre) / self.scale
+        if self.knots is not None:
+            ramps = np.clip(responses[:, None], self.knots[:, :-1], self.knots[:, 1:])
+            responses = np.vstack([responses, *ramps])
+        if self.mixing is not None:
+            responses = self.mixing[:, :1] + self.mixing[:, 1:] @ responses
+        return np.ascontiguousarray(responses)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """E[y] (k, n) in the user's units, or the probabilities of the classes."""
+        mean = self.family.mean(eta if self.unmixing is None else self.unmixing @ eta)
+        return mean if self.n_classes else mean * self.scale + self.centre

@@ -1,0 +1,157 @@
+"""Controls, clusters and the tables of inference, for any outcome."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from .._fitting.index.plan import Fit
+from .._fitting.index.settings import Settings
+from .._fitting.survey.first_read import Survey
+from .._model.inference import Inference
+from .index import IndexSDR
+from .roles import Key, columns_of, resolve_roles
+from .wald_tables import Anchored, control_table, test_table
+
+
+class InferringSDR(IndexSDR):
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **IndexSDR._parameter_constraints,
+        "controls": ["array-like", str, Integral, None],
+    }
+
+    controls: Any
+    inference_: Inference | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Estimate the subspace, the link and the standard errors.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The features, with any controls and offset among them.
+        y : array, Series, DataFrame or DataArray, in memory or lazy
+            The outcome.
+        sample_weight : like y, optional
+            Sampling weights, of which only the ratios matter.
+        groups : like y, optional
+            Cluster labels of any type. Whole clusters are held out, and the standard errors are
+            cluster-robust. Without them, the fit looks for repeated rows and serial dependence.
+        """
+        return self._fit(X, y, sample_weight, groups)
+
+    def summary(self, anchors: Sequence[Key] | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Coefficients with standard errors and intervals, in the units of X.
+
+        The basis has an identity block on the anchors, so component k reads "anchor k plus these
+        multiples of the other columns". The errors are sandwich errors, which hold whether or not
+        the link and the variance model are right. They are infinite if the data do not identify the
+        ratios: when an anchor may not matter, or there is no evidence for one of the directions.
+        Those of the sparse estimator are conditional on the entries that it kept.
+
+        Parameters
+        ----------
+        anchors : sequence of names or positions in ``columns_``, default=``anchors_``
+            One column for each component.
+        level : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by (component, feature), for the free entries, with the columns ``coef``,
+            ``stderr``, ``z``, ``p_value``, ``lower`` and ``upper``.
+        """
+        return self._anchored(anchors).table(level)
+
+    def covariance(self, anchors: Sequence[Key] | None = None) -> pd.DataFrame:
+        """The covariance of the coefficients in `summary`, with its index along both axes."""
+        return self._anchored(anchors).covariance_table()
+
+    def feature_tests(self, sets: Mapping[Any, Sequence[Key]] | None = None) -> pd.DataFrame:
+        """Wald tests that a feature does not matter, that is, has no loading on any index.
+
+        Parameters
+        ----------
+        sets : mapping from a label to names or positions of features, optional
+            Test each set jointly, in place of each feature alone.
+
+        Returns
+        -------
+        DataFrame
+            A row for each feature or set, with the columns ``statistic``, ``df`` and ``p_value``.
+            A factor has one joint test, and a control that of its γ. A feature that is redundant,
+            the offset, or left out by the sparse estimator has no test: its ``df`` is 0 and the
+            others are NaN.
+        """
+        inference, encoding = self._fitted_inference(), self.encoding_
+        if sets is None:
+            labels = pd.Index(encoding.features, name="feature")
+            members = [np.flatnonzero(encoding.feature_of == j) for j in range(len(labels))]
+        else:
+            labels = pd.Index(list(sets), name="set", tupleize_cols=False)
+            members = [columns_of(encoding, keys, f"sets[{name!r}]") for name, keys in sets.items()]
+        return test_table(inference, self.predictor_, labels, members)
+
+    def control_summary(self, level: float = 0.95) -> pd.DataFrame:
+        """The controls' coefficients γ, on the scale of the family and in the units of X.
+
+        Returns
+        -------
+        DataFrame
+            A row for each encoded column, with the columns of `summary`. Several responses, or the
+            classes against the first, are an outer level of the index.
+        """
+        check_is_fitted(self)
+        return control_table(self.predictor_, self._column_labels, self._output_labels, level)
+
+    @property
+    def _column_labels(self) -> pd.Index:
+        return pd.Index(self.columns_, name="feature")
+
+    @property
+    def _output_labels(self) -> pd.Index | None:
+        """Of the sets of γ, if there are several."""
+        if self.n_responses_ == 1:
+            return None
+        names = self.response_names_
+        labels = [f"y{i}" for i in range(self.n_responses_)] if names is None else names
+        return pd.Index(labels, name="response").delete(list(self.constant_responses_))
+
+    def _anchored(self, anchors: Sequence[Key] | None) -> Anchored:
+        inference = self._fitted_inference()
+        return Anchored(
+            inference, self._column_labels, self.anchors_ if anchors is None else anchors
+        )
+
+    def _fitted_inference(self) -> Inference:
+        check_is_fitted(self)
+        if self.inference_ is None:
+            raise ValueError(
+                "The fit found nothing that predicts y, so it has no loadings to test. "
+                "Set n_components to get directions regardless."
+            )
+        return self.inference_
+
+    def _settings(self, found: Survey, announce: Callable[[str], None]) -> Settings:
+        controls, offset = resolve_roles(
+            found.encoding, self.controls, getattr(self, "offset", None)
+        )
+        return replace(super()._settings(found, announce), controls=controls, offset=offset)
+
+    def _keep(self, found: Survey, fit: Fit) -> None:
+        self.family_ = fit.model.outcome.family.name
+        self.units_, self.weighted_ = fit.units.description, fit.weighted
+        self.held_out_ = np.array(fit.held_out)
+        self.inference_, self.anchors_ = fit.inference, self._default_anchors(found, fit)
+        super()._keep(found, fit)
+
+    def _default_anchors(self, found: Survey, fit: Fit) -> np.ndarray:
+        if fit.inference is None:
+            return np.empty(0, dtype=np.int64)
+        columns = fit.inference.features
+        return columns[fit.inference.default_anchors(found.encoding.is_discrete[columns])]

@@ -1,0 +1,65 @@
+"""From the covariance of the parameters to that of the loadings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._model.inference import Inference
+from ..._model.model import Model
+from ..._solvers.quadratic import leading, polar
+from ..index.linalg import kron
+
+
+class Rival(NamedTuple):
+    """Other directions that fit about as well, so that other rows might have led to them."""
+
+    chosen: np.ndarray  # (d, q)
+    other: np.ndarray
+    chance: float
+
+    def shift(self, basis: np.ndarray) -> np.ndarray:
+        """The same move from a basis near the chosen one, which is unbounded at a right angle."""
+        chosen, other = polar(self.chosen), polar(self.other)
+        facing = other @ chosen.T + 1e-9 * np.eye(len(basis))
+        return basis @ chosen.T @ (np.linalg.solve(facing, other) - chosen)
+
+
+def loadings_inference(
+    model: Model, slopes: np.ndarray, scale: np.ndarray, n_supported: int, rivals: list[Rival]
+) -> Inference:
+    """`slopes` is Σ weight·gradient·gradient' over the dispersion; `scale` is each column's."""
+    point, matrix = model.parameters, model.coordinates.features
+    (d, q), (k, width) = point.directions.shape, point.coefficients.shape
+    mixing = point.directions @ polar(point.directions).T
+    information, rotation = leading(mixing.T @ slopes @ mixing)
+    unmixing = rotation @ np.linalg.inv(mixing)
+    basis = unmixing @ point.directions
+
+    # How the basis changes with the parameters: out of its span, and in its scale.
+    jacobian = np.zeros((d * q, point.size))
+    jacobian[:, k * width :] = kron(unmixing, np.eye(q) - basis.T @ basis)
+    scaling = np.zeros((d * q, d * q))
+    if point.is_flat:
+        # Exactly as in the GLM, whose slopes are the linear coefficients times the directions.
+        linear = point.coefficients[:, point.linear] @ np.linalg.inv(unmixing)
+        centred = np.linalg.pinv(linear - linear.mean(axis=0) * bool(model.outcome.n_classes))
+        change = np.zeros((d, q, k, width))
+        change[..., point.linear] = np.einsum("ak,bq->aqkb", centred, point.directions)
+        jacobian[:, : k * width] = change.reshape(d * q, -1)
+    else:
+        scaling = kron(np.diag(1 / np.maximum(information, 1e-9)), basis.T @ basis)
+    for rival in rivals:
+        shift = rival.shift(basis).ravel()
+        scaling += rival.chance * np.outer(shift, shift)
+    covariance = (jacobian @ model.covariance @ jacobian.T + scaling).reshape(d, q, d, q)
+
+    used = matrix.any(axis=0)
+    features = model.coordinates.columns[used]
+    to_columns = matrix[:, used] * scale[features]
+    covariance = (to_columns.T @ covariance.transpose(0, 2, 1, 3) @ to_columns).transpose(
+        0, 2, 1, 3
+    )
+    estimate, n_tested = basis @ to_columns, max(n_supported, point.is_flat)
+    return Inference(
+        features, scale[features], estimate, covariance, model.n_units, n_supported, n_tested
+    )

@@ -1,0 +1,197 @@
+"""From the sums of a round to the quadratic model of the subspace.
+
+The objective is the deviance plus the penalty. The link's coefficients, and the axes that it uses
+within the subspace, are profiled out, so a solver sees only the subspace. Its score is then the
+efficient one: each feature enters less its regression on the link's functions and the controls.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ..._blocks.predictor import Parameters
+from ..._blocks.sums import Sums
+from ..._solvers.quadratic import Quadratic, polar
+from .linalg import cholesky, complement, inverse_root, kron, solve
+from .loop import Move
+
+# The axes of the link need not be orthogonal, but the prior det(WW')^this keeps them apart.
+SEPARATION = 2.0
+# Where the loss is flat or concave, a step takes it as this share of the Gauss-Newton curvature.
+MIN_CURVATURE = 0.15
+
+
+class Profile(NamedTuple):
+    """The score and Hessian in the directions, once the coefficients have followed them."""
+
+    following: np.ndarray  # (coefficients, d·q) minus how they change with the directions
+    score: np.ndarray  # (d·q,)
+    hessian: np.ndarray  # (d·q, d·q)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    parameters: Parameters
+    sums: Sums
+    precision: np.ndarray  # (k, terms) the penalty on each squared coefficient
+    dispersion: float
+    may_turn: bool = True  # whether the link's axes are free within the subspace
+    source: Any = None  # what else the round brought
+    rough = False
+
+    @property
+    def n_rows(self) -> int:
+        return self.sums.rows
+
+    @cached_property
+    def loss(self) -> float:
+        directions, coefficients = self.parameters.directions, self.parameters.coefficients
+        volume = np.linalg.slogdet(directions @ directions.T)[1]
+        penalty = np.vdot(self.precision, coefficients**2)
+        loss = self.sums.deviance + penalty - 2 * SEPARATION * self.dispersion * volume
+        return loss if np.isfinite(loss) else np.inf
+
+    @cached_property
+    def link_score(self) -> np.ndarray:
+        pull = self.precision * self.parameters.coefficients
+        return self.sums.score[: self._split] - pull.ravel()
+
+    @cached_property
+    def link_factor(self) -> np.ndarray:
+        """The Cholesky factor of the Hessian in the coefficients."""
+        return cholesky(self.sums.gram[: self._split, : self._split], self.precision.ravel())
+
+    @cached_property
+    def link_step(self) -> np.ndarray:
+        """The Newton step of the coefficients, with the directions held."""
+        return solve(self.link_factor, self.link_score)
+
+    @property
+    def best_coefficients(self) -> np.ndarray:
+        return self.parameters.coefficients + self.link_step.reshape(self.precision.shape)
+
+    @cached_property
+    def freedom(self) -> np.ndarray:
+        """The effective degrees of freedom of each coefficient, as (k, terms)."""
+        variance = np.square(inverse_root(self.link_factor)).sum(axis=0)
+        return np.maximum(1 - variance.reshape(self.precision.shape) * self.precision, 1e-9)
+
+    @cached_property
+    def expected(self) -> Profile:
+        """By Gauss-Newton."""
+        return self._profile(self.sums.gram[:, self._split :])
+
+    def observed(self, floor: float) -> Profile:
+        """With the exact Hessian if the round has it, kept over this share of the expected one.
+
+        Turns within the subspace are often nearly free, so they keep the expected one.
+        """
+        expected, outside = self.expected, self.outside
+        if self.sums.bending is None or not outside.size:
+            return expected
+        exact = self._profile(self.sums.gram[:, self._split :] - self.sums.bending)
+        followed = outside - self.turns @ self._turning(expected.hessian @ outside)
+        metric = followed.T @ expected.hessian @ followed
+        metric += np.eye(len(metric)) * (self.dispersion + 1e-9 * np.abs(metric).max())
+        excess, axes = eigh(followed.T @ (exact.hessian - expected.hessian) @ followed, metric)
+        back = outside @ metric @ axes
+        return exact._replace(hessian=expected.hessian + back * excess.clip(floor - 1) @ back.T)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """The orthonormal rows nearest to the directions."""
+        return polar(self.parameters.directions)
+
+    @cached_property
+    def turns(self) -> np.ndarray:
+        """Orthonormal columns: the changes of the directions that stay in their span."""
+        (d, q), directions = self.basis.shape, self.parameters.directions
+        if d < 2 or self.parameters.is_flat or not self.may_turn:
+            return np.empty((d * q, 0))
+        within = np.linalg.qr((directions @ self.basis.T)[:, :, None], mode="complete")[0]
+        turns = np.zeros((d, q, d, d - 1))
+        turns[range(d), :, range(d)] = self.basis.T @ within[:, :, 1:]
+        return turns.reshape(d * q, -1)
+
+    @cached_property
+    def outside(self) -> np.ndarray:
+        """Orthonormal columns: the changes of the directions that move the subspace."""
+        return kron(np.eye(len(self.basis)), complement(self.basis.T))
+
+    @property
+    def free_changes(self) -> np.ndarray:
+        return np.hstack([self.outside, self.turns])
+
+    @cached_property
+    def mixing(self) -> np.ndarray:
+        """(d·q, d·q): from a change of the orthonormal basis to one of the directions."""
+        outside = np.eye(self.basis.shape[1]) - self.basis.T @ self.basis
+        return kron(self.parameters.directions @ self.basis.T, outside)
+
+    @cached_property
+    def _turn_factor(self) -> np.ndarray:
+        # A link that is the same along any axes leaves them free, so their steps need a bound.
+        floor = np.full(self.turns.shape[1], self.dispersion * self.basis.size)
+        return cholesky(self.turns.T @ self.expected.hessian @ self.turns, floor)
+
+    def _turning(self, scores: np.ndarray) -> np.ndarray:
+        """The turns that answer these scores of the directions."""
+        crossed = self.turns.T @ scores
+        return solve(self._turn_factor, crossed) if len(crossed) else crossed
+
+    @cached_property
+    def _stepping(self) -> tuple[Profile, np.ndarray, np.ndarray]:
+        """The profile, the turn that it wants, and minus how that follows the other changes."""
+        profile = self.observed(MIN_CURVATURE)
+        return profile, self.turns @ self._turning(profile.score), self._turning(profile.hessian)
+
+    @cached_property
+    def model(self) -> Quadratic:
+        profile, turn, following = self._stepping
+        score = (profile.score - profile.hessian @ turn) @ self.mixing
+        hessian = profile.hessian - profile.hessian @ self.turns @ following
+        hessian = self.mixing.T @ hessian @ self.mixing
+        return Quadratic(self.basis, score.reshape(self.basis.shape), hessian, self.dispersion)
+
+    def move(self, basis: np.ndarray, length: float = 1.0) -> Move:
+        profile, turn, following = self._stepping
+        facing = basis @ self.basis.T + 1e-12 * np.eye(len(basis))
+        change = self.mixing @ np.linalg.solve(facing, basis).ravel()
+        change += length * turn - self.turns @ (following @ change)
+        link_change = length * self.link_step - profile.following @ change
+        gain = max(self.link_score @ self.link_step + profile.score @ turn, 0)
+        size = length * np.sqrt(gain / self.dispersion / self._split)
+        return Move(self._shifted(link_change, change), gain * length * (2 - length), size)
+
+    def _shifted(self, link_change: np.ndarray, change: np.ndarray) -> Parameters:
+        old = self.parameters
+        coefficients = old.coefficients + link_change.reshape(old.coefficients.shape)
+        directions = old.directions + change.reshape(old.directions.shape)
+        if old.is_flat and len(directions):
+            # The slopes are a product of two factors, and it is in the product that η is linear.
+            slopes = coefficients[:, old.linear] @ old.directions
+            slopes += old.coefficients[:, old.linear] @ (directions - old.directions)
+            leading = np.linalg.svd(slopes, full_matrices=False)[2][: len(directions)]
+            directions = polar(directions @ leading.T) @ leading
+            coefficients[:, old.linear] = slopes @ directions.T
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        return replace(old, directions=directions, coefficients=coefficients)
+
+    def _profile(self, columns: np.ndarray) -> Profile:
+        """From the Hessian's columns of the directions."""
+        directions, strength = self.parameters.directions, 2 * SEPARATION * self.dispersion
+        cross, within = columns[: self._split], columns[self._split :]
+        following = solve(self.link_factor, cross)
+        apart = np.linalg.solve(directions @ directions.T, directions) - directions
+        score = self.sums.score[self._split :] + strength * apart.ravel()
+        # The prior's curvature along the turns, which is exact for orthogonal axes.
+        stiffness = 2 * strength * (1 + np.abs(apart).max(initial=0)) ** 2
+        hessian = within - cross.T @ following + stiffness * self.turns @ self.turns.T
+        return Profile(following, score - self.link_score @ following, hessian)
+
+    @property
+    def _split(self) -> int:
+        return self.parameters.coefficients.size

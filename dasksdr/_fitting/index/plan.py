@@ -1,0 +1,139 @@
+"""The plan of a fit: all choices on the pilot, then rounds over all the data."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..._blocks.units import Units
+from ..._model.inference import Inference
+from ..._model.model import Limits, Model
+from ..._solvers.quadratic import Step, leading
+from ..errors.loadings_covariance import loadings_inference
+from ..errors.sandwich import sandwich
+from ..selection.choice import Choice, choose_model
+from ..selection.smoothness import information
+from ..selection.weighting import balance_responses, weigh_rows
+from ..survey.first_read import Survey
+from ..survey.whitening import feature_scale
+from .loop import Record
+from .per_chunk import finish_by_chunks
+from .preparation import Prepared, prepare
+from .problem import State
+from .rounds import Finished, Reader
+from .settings import Settings
+
+# The kernel of a flat link covers all the data.
+FLAT_BANDWIDTH = 4.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    inference: Inference | None  # None without directions
+    directions: np.ndarray  # (d, p) the link's own, in the user's units
+    slopes: np.ndarray  # (d, d) Σ weight·gradient·gradient' along them
+    index_covariance: np.ndarray  # (d, d) over all the rows
+    evidence: pd.DataFrame | None
+    held_out: tuple[float, float]  # the share of the deviance explained, by the model and the GLM
+    redundant: np.ndarray
+    units: Units
+    bandwidth: float
+    weighted: bool  # whether a variance model was estimated and kept
+    reason: str  # why the rounds stopped
+    pilot_rounds: list[Record]
+    rounds: list[Record]
+
+    def components(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each index's share of the link's mean squared slope, and directions in that order."""
+        root = np.linalg.cholesky(self.index_covariance)
+        importance, rotation = leading(root.T @ self.slopes @ root)
+        share = importance / max(importance.sum(), np.finfo(float).tiny)
+        return share, rotation @ np.linalg.solve(root, self.directions)
+
+
+class Tuned(NamedTuple):
+    reader: Reader
+    state: State
+    on_pilot: bool  # whether the pilot shows every direction
+
+
+def fit_index_model(found: Survey, settings: Settings) -> Fit:
+    prepared = prepare(found, settings, settings.features(len(found.mean)))
+    prepared, choice = choose_model(found, prepared, settings)
+    tuned = tune(found, prepared, choice, settings)
+    finished = take_rounds(tuned, settings, settings.step)
+    return conclude(found, prepared, choice, tuned, finished)
+
+
+def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) -> Tuned:
+    """Set the weights, on the rows that the model was chosen on."""
+    settings.announce("tuning on the pilot")
+    problem, state, weights = prepared.problem.head(choice.n_rows), choice.state, None
+    if state.d and not choice.beyond_pilot:
+        problem, state, _ = balance_responses(problem, state)
+        problem, state, weights = weigh_rows(problem, state, settings.variance, prepared.singles)
+    standardise = replace(prepared.standardise, fitted_weights=weights)
+    reader = Reader(found, standardise, problem, prepared.problem.design_effect, settings.announce)
+    return Tuned(reader, state, not choice.beyond_pilot)
+
+
+def take_rounds(tuned: Tuned, settings: Settings, step: Step) -> Finished:
+    if tuned.state.d and (settings.per_chunk or settings.first_chunk_hessian):
+        return finish_by_chunks(tuned.reader, tuned.state, settings, step)
+    return tuned.reader.finish(tuned.state, settings.stopping, step, tuned.on_pilot)
+
+
+def conclude(
+    found: Survey,
+    prepared: Prepared,
+    choice: Choice,
+    tuned: Tuned,
+    finished: Finished,
+    free: np.ndarray | None = None,
+    covariance: np.ndarray | None = None,
+) -> Fit:
+    """A sparse fit gives the changes that keep its zeros, and the covariance of its columns."""
+    descent, spread, standardise = finished.descent, finished.spread, tuned.reader.standardise
+    point, at, coordinates = descent.point, descent.last, standardise.coordinates
+    model = Model(
+        coordinates,
+        standardise.outcome,
+        point,
+        Limits(spread.indices.ends, _rounded_inwards(spread.link.ends)),
+        sandwich(at, spread, at.free_changes if free is None else free),
+        0 if spread.units is None else len(spread.units.codes),
+    )
+    inference, slopes = None, spread.slopes / at.dispersion
+    if len(point.directions):
+        scale = feature_scale(found.variance)
+        inference = loadings_inference(model, slopes, scale, choice.n_supported, choice.rivals)
+    if covariance is None:
+        assert found.covariance is not None
+        covariance = found.covariance[np.ix_(coordinates.columns, coordinates.columns)]
+    directions = point.directions @ coordinates.features
+    bandwidth = FLAT_BANDWIDTH if point.is_flat else finished.prior.bandwidth(information(at))
+    return Fit(
+        model,
+        inference,
+        prepared.directions(point.directions, len(found.mean)),
+        slopes,
+        directions @ covariance @ directions.T,
+        choice.evidence,
+        choice.held_out,
+        prepared.redundant,
+        finished.units,
+        bandwidth,
+        standardise.fitted_weights is not None,
+        descent.reason,
+        list(finished.pilot_rounds),
+        descent.rounds,
+    )
+
+
+def _rounded_inwards(ends: np.ndarray) -> np.ndarray:
+    """So that a saved model holds no row's response."""
+    step = np.nan_to_num(ends[1] - ends[0], posinf=1.0) / 4096 + 1e-300
+    step = 2.0 ** np.floor(np.log2(step))
+    return np.array([np.floor(ends[0] / step) + 1, np.ceil(ends[1] / step) - 1]) * step

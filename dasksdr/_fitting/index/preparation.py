@@ -1,0 +1,196 @@
+"""Turn the pilot into a problem, by a map that the rest of the data can follow."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._blocks.coordinates import Coordinates, LeverageBound, Standardiser
+from ..._blocks.moments import moments
+from ..._blocks.outcome import Outcome
+from ..._blocks.sums import Likelihood
+from ..._blocks.weights import weights_from_variance
+from ..._solvers.quadratic import polar
+from ..survey.first_read import Survey
+from ..survey.whitening import feature_scale, whiten
+from .problem import Problem
+from .responses import choose_outcome, is_a_class
+from .settings import Settings
+
+# A row counts for less once it has this leverage. The squared distance that this means is kept
+# between the limits: below them normal rows would be hit, and above them many gross values would
+# pass together.
+MAX_LEVERAGE, DISTANCES = 0.02, (50, 1000)
+# The bulk of a column lies between these quantiles. The search for far rows starts without those
+# that are this many times its width outside it.
+BULK, FENCE = [0.02, 0.98], 5.0
+
+
+@dataclass(frozen=True)
+class Prepared:
+    problem: Problem
+    standardise: Standardiser
+    order: np.ndarray  # the position in the pilot of each row of the problem
+    features: np.ndarray  # (q,) the columns behind the whitened features
+    redundant: np.ndarray  # columns that are constant, or linear in controls and earlier features
+    singles: np.ndarray  # (·, q + r) each column and each reference level, in working coordinates
+
+    def directions(self, whitened: np.ndarray, n_columns: int) -> np.ndarray:
+        """From (d, q) to the user's units."""
+        coordinates = self.standardise.coordinates
+        directions = np.zeros((len(whitened), n_columns))
+        directions[:, coordinates.columns] = whitened @ coordinates.features
+        return directions
+
+    def whitened(self, directions: np.ndarray, found: Survey) -> np.ndarray:
+        """Orthonormal rows whose indices are nearest to those of directions (d, p)."""
+        rows = self.order[: 100 * len(self.features)]
+        x = self.problem.sample.x[:, : len(rows)]
+        indices = directions @ (found.pilot.X[rows] - found.mean).T
+        design = np.vstack([x, np.ones(len(rows))]).T
+        return polar(np.linalg.lstsq(design, indices.T)[0][:-1].T)
+
+
+def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared:
+    """On these columns as the features."""
+    outcome = choose_outcome(found, settings)
+    given = np.concatenate([settings.controls, features])
+    if found.covariance is None:
+        covariance = moments(found.pilot.X.take(given, axis=1), found.pilot.weight).covariance
+        covariance = covariance + np.diag(found.variance[given] * (covariance.diagonal() == 0))
+    else:
+        covariance = found.covariance[np.ix_(given, given)]
+    independent = whiten(found.mean[given], covariance).kept
+    kept, r = given[independent], int(np.sum(independent < len(settings.controls)))
+    # The features come first from here on.
+    kept, independent = np.roll(kept, -r), np.roll(independent, -r)
+    covariance = covariance[np.ix_(independent, independent)]
+    _check_features(len(kept) - r, settings)
+
+    mean, covariance, matrix, bound = _working_scale(found, kept, covariance, len(kept) - r)
+    coordinates = _coordinates(found, settings, kept, mean, matrix, r, outcome)
+    weights = settings.variance
+    standardise = Standardiser(
+        coordinates,
+        outcome,
+        bound,
+        given_weights=partial(weights_from_variance, weights) if callable(weights) else None,
+    )
+    sample = standardise(found.pilot)
+    scale = 1 / sample.weight.mean()
+    order = _shuffle(sample.x, sample.y)
+    sample = replace(sample, weight=sample.weight * scale).take(order)
+    likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
+    return Prepared(
+        Problem(sample, likelihood, settings.bandwidth),
+        replace(standardise, weight_scale=scale),
+        order,
+        kept[: len(kept) - r],
+        np.setdiff1d(given, kept),
+        _singles(found, kept, covariance, np.linalg.inv(matrix)),
+    )
+
+
+def _check_features(q: int, settings: Settings) -> None:
+    if not q:
+        raise ValueError(
+            "No feature is left for an index, as all are controls, the offset, constant, or linear "
+            "in the controls. Name fewer controls."
+        )
+    if (settings.n_components or 0) > q:
+        raise ValueError(
+            f"n_components={settings.n_components} is more than the {q} feature(s) that are left "
+            f"without controls and without those constant or linear in earlier columns. Use at "
+            f"most {q}, or 'auto'."
+        )
+
+
+def _working_scale(
+    found: Survey, kept: np.ndarray, exact: np.ndarray, q: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, LeverageBound]:
+    """The mean, covariance and whitening of all but the far rows, and the bound that finds those.
+
+    In a standard deviation that a few gross values have set, all other rows would look alike.
+    """
+    pilot = found.pilot
+    X = pilot.X if np.array_equal(kept, range(pilot.X.shape[1])) else pilot.X.take(kept, axis=1)
+    low, high = np.quantile(X[:: len(X) // 1000 + 1], BULK, axis=0)
+    # Rare values of a dummy, or of a column that is nearly always zero, are what it is for.
+    counted = (high > low) & ~found.encoding.is_discrete[kept]
+    limit = 5 * len(kept) + np.clip(MAX_LEVERAGE * found.n_samples, *DISTANCES)
+    bound = LeverageBound(counted.astype(float), limit)
+    reach = np.where(counted, (FENCE + 0.5) * (high - low), np.inf)
+    weight = np.ones(len(X))
+    weight[np.flatnonzero(np.abs(X - (low + high) / 2) > reach) // len(kept)] = 0
+    mean, covariance = found.mean[kept], exact
+    for _ in range(3):
+        if weight.min() < 1 or len(pilot) < found.n_samples:
+            bulk = moments(X, weight if pilot.weight is None else weight * pilot.weight)
+            # One row's worth of the exact covariance keeps apart columns that the pilot confuses.
+            shrink = np.where(counted, np.sqrt(bulk.covariance.diagonal() / exact.diagonal()), 1)
+            mean, covariance = (
+                bulk.mean,
+                bulk.covariance + exact * np.outer(shrink, shrink) / len(X),
+            )
+        matrix = np.zeros_like(covariance)
+        for part in slice(q), slice(q, None):
+            matrix[part, part] = _inverse_root(covariance[part, part])
+        values = matrix @ X.T - (matrix @ mean)[:, None]
+        before, weight = weight, bound(values[:q], values[q:])
+        if np.abs(weight - before).max() < 0.5:
+            break
+    return mean, covariance, matrix, bound
+
+
+def _inverse_root(covariance: np.ndarray) -> np.ndarray:
+    """Through the symmetric root of the correlations, which no change of units moves."""
+    scale = feature_scale(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+    return vectors / np.sqrt(np.maximum(values, np.finfo(float).eps)) @ vectors.T / scale
+
+
+def _coordinates(
+    found: Survey,
+    settings: Settings,
+    kept: np.ndarray,
+    mean: np.ndarray,
+    matrix: np.ndarray,
+    n_controls: int,
+    outcome: Outcome,
+) -> Coordinates:
+    q = len(kept) - n_controls
+    if settings.offset is not None:
+        if outcome.family.name == "gaussian" and (len(outcome.scale) > 1 or settings.central):
+            raise ValueError(
+                "An offset cannot be shared by several Gaussian responses, or be used with "
+                "subspace='central'. "
+                "Subtract it from y, or pass it as a control."
+            )
+        # Only the identity link carries y's units.
+        unit = outcome.scale[0, 0] if outcome.family.name == "gaussian" else 1.0
+        kept, mean = np.append(kept, settings.offset), np.append(mean, found.mean[settings.offset])
+        matrix = np.pad(matrix, (0, 1))
+        matrix[-1, -1] = 1 / unit
+    order = np.argsort(kept)
+    return Coordinates(
+        kept[order], mean[order], np.ascontiguousarray(matrix[:, order]), q, n_controls
+    )
+
+
+def _singles(
+    found: Survey, kept: np.ndarray, covariance: np.ndarray, root: np.ndarray
+) -> np.ndarray:
+    """With the reference levels among them, nothing depends on which those are."""
+    feature = found.encoding.feature_of[kept]
+    factors = np.unique(feature[found.encoding.is_level[kept]])
+    references = (feature == factors[:, None]).astype(float)
+    columns = np.vstack([np.eye(len(kept)), references[references.sum(axis=1) > 1]])
+    return columns @ root / np.sqrt(((columns @ covariance) * columns).sum(axis=1))[:, None]
+
+
+def _shuffle(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A random order that depends on the rows' values, not on their order or on the columns'."""
+    key = np.einsum("qn,qn->n", x, x) + np.sqrt(2) * np.einsum("kn,kn->n", y, y)
+    # Single precision hides the rounding that chunking leaves in the mean and the scale.
+    ranking = np.argsort(key.astype(np.float32), kind="stable")
+    return np.random.default_rng(0).permutation(ranking)

@@ -1,0 +1,160 @@
+"""Rows in memory, on which a model can be evaluated and tuned at no cost in reads."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..._blocks.families import Working
+from ..._blocks.predictor import Design, Parameters, Sample, tiles_of
+from ..._blocks.sums import Likelihood, Sums, running_total
+from ..._solvers.newton import newton_step
+from ..._solvers.quadratic import Step
+from .evaluation import Evaluation
+from .loop import Descent, Record, Stopping, descend
+from .prior import Prior
+
+# Residuals this small against y's spread are rounding error, not noise.
+MIN_DISPERSION = 1e-12
+# Gauss-Newton steps that shrink by less than this are slowed by lack of fit, which only the exact
+# Hessian knows.
+SLOW = 0.25
+
+
+class State(NamedTuple):
+    """A model, and the penalty under which it is fitted."""
+
+    parameters: Parameters
+    prior: Prior
+    dispersion: float
+
+    @property
+    def d(self) -> int:
+        return len(self.parameters.directions)
+
+    def evaluation(self, parameters: Parameters, sums: Sums) -> Evaluation:
+        precision = self.dispersion * self.prior.precision(parameters)
+        return Evaluation(parameters, sums, precision, self.dispersion)
+
+
+class Fitted(NamedTuple):
+    """A model at every row."""
+
+    indices: np.ndarray  # (d, n)
+    eta: np.ndarray  # (k, n)
+    gradient: np.ndarray  # (k, d, n)
+    working: Working
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A shuffled sample, so that its first rows are a random subsample."""
+
+    sample: Sample
+    likelihood: Likelihood
+    bandwidth: float | None = None  # the user's, which fixes the penalty
+    design_effect: float = 1.0  # how many times the variance of a score is that of independent rows
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.sample.x)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.likelihood.precision)
+
+    def head(self, n: int) -> "Problem":
+        if n >= len(self):
+            return self
+        effect = 1 + (self.design_effect - 1) * n / len(self)  # fewer rows share a unit
+        return replace(self, sample=self.sample.take(slice(n)), design_effect=effect)
+
+    def with_sample(self, sample: Sample) -> "Problem":
+        return replace(self, sample=sample)
+
+    def with_weight(self, weight: np.ndarray) -> "Problem":
+        return self.with_sample(replace(self.sample, weight=weight))
+
+    def sums(self, parameters: Parameters, hessian: bool = True, exact: bool = False) -> Sums:
+        def of_tile(rows: Sample) -> Sums:
+            design = Design.of(parameters, rows)
+            working = self.likelihood.working(rows, design.eta)
+            return self.likelihood.sums(rows, design, working)._replace(
+                gram=design.gram(working.weight, working.coupling) if hessian else None,
+                bending=design.bending(working.residual) if exact else None,
+            )
+
+        return running_total(map(of_tile, self.sample.tiles))
+
+    def link_sums(self, parameters: Parameters, eta: np.ndarray) -> Sums:
+        """The sums of the coefficients alone, with the deviance expanded about another η."""
+        held = replace(parameters, directions=parameters.directions[:, :0])
+
+        def of_tile(rows: Sample, where: slice) -> Sums:
+            indices = parameters.directions @ rows.x
+            design = Design(held, rows.x[:0], rows.z, rows.offset, False, indices)
+            working = self.likelihood.working(rows, eta[:, where])
+            sums = self.likelihood.sums(rows, design, working.moved(design.eta - eta[:, where]))
+            return sums._replace(gram=design.gram(working.weight, working.coupling))
+
+        return running_total(map(of_tile, self.sample.tiles, tiles_of(len(self))))
+
+    def with_units(self, units: np.ndarray | None, residual: np.ndarray) -> "Problem":
+        """With these units, and the design effect that weighted residuals (k, n) have in them."""
+        effect, sample = 1.0, self.sample
+        if units is not None:
+            units = pd.factorize(units)[0]
+            terms = np.vstack([np.ones(len(self)), sample.x, sample.z])
+            scores = (row * terms for row in residual)
+            squares = [(_sum_of_squares(units, part), np.vdot(part, part)) for part in scores]
+            within, alone = np.sum(squares, axis=0)
+            effect = max(within / (alone + 1e-300), 1.0)
+        return replace(self, sample=replace(sample, units=units), design_effect=effect)
+
+    def residual(self, parameters: Parameters) -> np.ndarray:
+        return self.likelihood.working(self.sample, self.eta(parameters)).residual
+
+    def eta(self, parameters: Parameters) -> np.ndarray:
+        return np.hstack([Design.of(parameters, rows, False).eta for rows in self.sample.tiles])
+
+    def fitted(self, parameters: Parameters) -> Fitted:
+        designs = (Design.of(parameters, rows) for rows in self.sample.tiles)
+        parts = zip(*((tile.indices, tile.eta, tile.gradient) for tile in designs), strict=True)
+        indices, eta, gradient = (np.concatenate(part, axis=-1) for part in parts)
+        return Fitted(indices, eta, gradient, self.likelihood.working(self.sample, eta))
+
+    def descend(
+        self, state: State, stopping: Stopping, step: Step = newton_step, exact: bool = False
+    ) -> Descent[Evaluation]:
+        def evaluate(at: Parameters, last: Evaluation | None, rounds: list[Record]) -> Evaluation:
+            needed = (
+                exact or is_slow(rounds) or (last is not None and last.sums.bending is not None)
+            )
+            return state.evaluation(at, self.sums(at, exact=needed))
+
+        return descend(evaluate, step, state.parameters, stopping)
+
+    def dispersion(self, at: Evaluation) -> float:
+        """Pearson's, once the coefficients have taken their step."""
+        sums = at.sums
+        dispersion = np.max(sums.squares / (sums.information + 1e-300))
+        if not self.likelihood.exact:
+            step, size = at.link_step, len(at.link_step)
+            gain = step @ (2 * sums.score[:size] - sums.gram[:size, :size] @ step)
+            used = (at.freedom.sum() + at.parameters.directions.size) / self.n_outputs
+            dispersion *= np.clip(1 - gain / (sums.deviance + 1e-300), 1e-6, 1)
+            dispersion /= max(1 - used / sums.rows, 0.25)
+        return max(dispersion, MIN_DISPERSION) * self.design_effect
+
+
+def _sum_of_squares(units: np.ndarray, values: np.ndarray) -> float:
+    return sum(np.square(np.bincount(units, row)).sum() for row in values)
+
+
+def is_slow(rounds: list[Record]) -> bool:
+    """Far from the optimum, the exact Hessian is no help."""
+    return len(rounds) > 1 and SLOW * rounds[-2].step < rounds[-1].step < 5

@@ -1,0 +1,195 @@
+"""Evaluate a model on all the data, at one read each."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._blocks.coordinates import Standardiser
+from ..._blocks.predictor import Parameters
+from ..._blocks.reading import MAX_UNITS, Extra, Read, Round, Thinning
+from ..._blocks.spread import Spread, UnitScores
+from ..._blocks.units import Units
+from ..._data.graph.block import Block
+from ..._solvers.quadratic import Step
+from ..errors.sandwich import inverse_factor, spread_in_memory
+from ..selection.smoothness import carried, retune
+from ..selection.units import runs_are_dependent
+from ..survey.first_read import Survey
+from .evaluation import Evaluation
+from .loop import Descent, Record, Stopping, descend
+from .problem import Problem, State
+
+# A Hessian from a share f of the rows leaves √(coefficients / (f·pilot rows)) standard errors of
+# the step from the pilot. The share is set to leave this many.
+HESSIAN_ERROR = 0.12
+MEAT_ROWS = 50_000  # give standard errors to within about half a per cent
+N_RUNS, MIN_RUN = 512, 4096
+# The pilot's estimate is this many standard errors of the pilot from its optimum, at the most.
+PILOT_TOL = 0.5
+
+
+class Finished(NamedTuple):
+    descent: Descent[Evaluation]
+    prior: Any
+    spread: Spread
+    units: Units
+    extra: Any
+    pilot_rounds: Sequence[Record] = ()
+
+    @property
+    def state(self) -> State:
+        return State(self.descent.point, self.prior, self.descent.last.dispersion)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Takes a model from the rows that it was tuned on to all the rows."""
+
+    found: Survey
+    standardise: Standardiser
+    tuning: Problem  # the first rows of the pilot
+    design_effect: float  # of the whole pilot
+    announce: Callable[[str], None]
+    extra: Extra | None = None  # further sums that the last round is to bring
+
+    def finish(self, state: State, stopping: Stopping, step: Step, on_pilot: bool) -> Finished:
+        """`on_pilot` says whether the pilot's own optimum is a better start than `state`."""
+        found, tuning = self.found, self.tuning
+        if len(tuning) == found.n_samples:
+            return self._exactly(state, stopping, step)
+        at = state.evaluation(state.parameters, tuning.sums(state.parameters))
+        if on_pilot and len(tuning) < len(found.pilot) < found.n_samples:
+            rough = Stopping(stopping.max_rounds, PILOT_TOL)
+            nearer = replace(self, extra=None)._by_reads(state, at, rough, step, found.pilot)
+            finished = self._by_reads(nearer.state, nearer.descent.last, stopping, step)
+            return finished._replace(pilot_rounds=nearer.descent.rounds)
+        return self._by_reads(state, at, stopping, step)
+
+    def _exactly(self, state: State, stopping: Stopping, step: Step) -> Finished:
+        """On few rows nothing needs thinning, and leverages can be exact."""
+        descent = self.tuning.descend(state, stopping, step, exact=True)
+        spread = spread_in_memory(self.tuning, descent.last, descent.point)
+        extra = None
+        if self.extra is not None:
+            job = self._round(descent.point, Thinning(0, 0, 1, 1, 1, len(self.tuning)))
+            extra = self.found.rows.reduce(job, name="round").extra
+        return Finished(descent, state.prior, spread, self.standardise.units, extra)
+
+    def _by_reads(
+        self,
+        state: State,
+        at: Evaluation,
+        stopping: Stopping,
+        step: Step,
+        pilot: Block | None = None,
+    ) -> Finished:
+        """Over the pilot if it is given, and else over all the rows. `at` is on fewer rows."""
+        n_rows = self.found.n_samples if pilot is None else len(pilot)
+        effect = 1 + (self.design_effect - 1) * n_rows / len(self.found.pilot)
+        before = 1 + (self.design_effect - 1) * at.n_rows / len(self.found.pilot)
+        problem, thinning = replace(self.tuning, design_effect=effect), _thinning(at, n_rows)
+        state = carried(state, at, int(n_rows * before / effect))
+        state = state._replace(dispersion=state.dispersion * effect / before)
+
+        def evaluate(
+            point: Parameters, last: Evaluation | None, rounds: list[Record]
+        ) -> Evaluation:
+            nonlocal state
+            job = self._round(point, thinning)
+            if pilot is None:
+                self.announce(f"round {len(rounds) + 1}")
+            read = self.found.rows.reduce(job, name="round") if pilot is None else job(pilot)
+            if last is None:
+                found = retune(problem, state.prior, state.evaluation(point, read.sums))
+                prior = replace(found.prior, chosen=state.prior.chosen)
+                state = State(point, prior, found.at.dispersion)
+            # Turning the axes gains little by now, and would take the step far from linear.
+            return replace(state.evaluation(point, read.sums), may_turn=False, source=read)
+
+        def contraction(last: Evaluation, point: Parameters) -> float:
+            return _contraction(self.tuning, last, point, thinning.hessian)
+
+        descent = descend(evaluate, step, state.parameters, stopping, contraction)
+        read = descent.last.source
+        spread, units = (
+            self._with_runs(descent.last, read) if pilot is None else (read.spread, None)
+        )
+        return Finished(descent, state.prior, spread, units or self.standardise.units, read.extra)
+
+    def _round(self, point: Parameters, thinning: Thinning) -> Round:
+        units = self.tuning.sample.units
+        beyond = len(self.found.pilot) < self.found.n_samples
+        return Round(
+            self.standardise,
+            self.tuning.likelihood,
+            point,
+            thinning,
+            max(-(-math.prod(self.found.rows.shape) // N_RUNS), MIN_RUN)
+            if beyond and thinning.n_rows == self.found.n_samples
+            else 2**62,
+            merge_units=units is not None and len(np.unique(units)) > MAX_UNITS,
+            extra=self.extra,
+        )
+
+    def _with_runs(self, at: Evaluation, read: Read) -> tuple[Spread, Units]:
+        """The pilot's rows are far apart, so only a read shows whether neighbours are dependent."""
+        spread, units = read.spread, self.standardise.units
+        if units.kind != "rows" or not at.basis.size:
+            return spread, units
+        codes = np.array(sorted(read.runs))
+        rows, scores = (np.array(part) for part in zip(*(read.runs[c] for c in codes), strict=True))
+        # The efficient scores of the directions, which independent rows would leave white.
+        free = at.free_changes
+        root = inverse_factor(at, at.expected, free)[at.parameters.coefficients.size :]
+        if not len(root):
+            return spread, units
+        values, vectors = np.linalg.eigh(root @ spread.meat @ root.T / at.n_rows)
+        white = (vectors / np.sqrt(np.maximum(values, 1e-9 * values[-1] + 1e-300))).T @ root
+        if not runs_are_dependent(scores @ white.T / np.sqrt(rows)[:, None], 1.0):
+            return spread, units
+        centroids = np.outer(at.sums.gram[0], rows / at.n_rows)
+        runs = Units.equal_runs(math.prod(self.found.rows.shape), codes[-1] + 1)
+        return spread._replace(units=UnitScores(codes, scores.T.copy(), centroids)), runs
+
+
+def _thinning(at: Evaluation, n_rows: int) -> Thinning:
+    """For a round over `n_rows` rows that starts from the estimate of those of `at`."""
+    sums, size = at.sums, at.basis.size
+    share = min((at.freedom.sum() + size) / sums.rows / HESSIAN_ERROR**2, 1.0)
+    information = np.trace(sums.gram[-size:, -size:]) / at.basis.shape[1] if size else 0.0
+    totals = sums.information.sum(), information, sums.squares.sum()
+    weight, information, variance = np.array(totals) / sums.rows + 1e-300
+    return Thinning(share, MEAT_ROWS / n_rows / 2, weight, information, variance, n_rows)
+
+
+def _contraction(pilot: Problem, at: Evaluation, point: Parameters, share: float) -> float:
+    """The share of the step to `point` that a further round would still find.
+
+    Part of it is the error of a thinned Hessian. The rest is how far the score is from linear over
+    the step, which the pilot shows. Its two halves are multiplied, so that its own noise cancels.
+    """
+    before, split = at.parameters, at.parameters.coefficients.size
+    change = np.append(
+        point.coefficients - before.coefficients, point.directions - before.directions
+    )
+    root = inverse_factor(at, at.expected, at.free_changes)
+    middle = replace(
+        before,
+        coefficients=(before.coefficients + point.coefficients) / 2,
+        directions=(before.directions + point.directions) / 2,
+    )
+    halves = pilot.sample
+    left = []
+    for rows in slice(0, None, 2), slice(1, None, 2):
+        half = pilot.with_sample(halves.take(rows))
+        start, centre, end = (half.sums(p, hessian=False).score for p in (before, middle, point))
+        left.append(root @ (2 * (start + end) - 4 * centre) * at.n_rows / len(half))
+    length = change @ at.sums.gram @ change + 1e-300
+    # A step is measured in its directions, unless it hardly has any.
+    size = len(root) - split
+    curved = max(left[0][split:] @ left[1][split:] / max(size, 1), left[0] @ left[1] / len(root), 0)
+    thinned = (1 / share - 1) * (at.freedom.sum() + size) / at.n_rows
+    return float(np.sqrt(curved * (at.freedom.sum() + size) / length + thinned))

@@ -1,0 +1,105 @@
+"""Judge a model on units that it was not fitted to."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from ..._blocks.families import Family
+from ..._blocks.predictor import Parameters, Sample
+from ..._blocks.spread import Range
+from ..._blocks.sums import running_total
+from ..._model.model import Limits
+from ..._solvers.newton import newton_step
+from ..index.evaluation import Evaluation
+from ..index.problem import Problem, State
+from .units import folds
+
+N_FOLDS = 8
+# In a comparison, the rows on which two models part most count as if they were at this quantile.
+UNCAPPED = 0.98
+
+
+class Comparison(NamedTuple):
+    gain: float  # the fall in the deviance
+    stderr: float
+
+    @property
+    def p_value(self) -> float:
+        return float(ndtr(-self.gain / self.stderr))
+
+
+class Refits(NamedTuple):
+    at: Evaluation  # on all the folds
+    models: list[tuple[Parameters, Limits]]  # without each
+
+
+class Folds:
+    """Whole units in each fold. A model is refitted without one by a Newton step in everything."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        labels = folds(problem.sample.units, len(problem), N_FOLDS)
+        self.members = [np.flatnonzero(labels == fold) for fold in np.unique(labels)]
+        self.parts = [problem.with_sample(problem.sample.take(rows)) for rows in self.members]
+
+    def refit(self, state: State) -> Refits:
+        point, family = state.parameters, self.problem.likelihood.family
+        sums = [part.sums(point) for part in self.parts]
+        total = running_total(sums)
+        ranges = [_ranges(state, part.sample, family) for part in self.parts]
+        models = []
+        for fold in range(len(sums)):
+            others = total.without(sums[fold])
+            at = state.evaluation(point, others)
+            refitted = at.move(newton_step(at.model)).point
+            seen = running_total(ranges[:fold] + ranges[fold + 1 :] or ranges)
+            models.append((refitted, Limits(seen[0].ends, seen[1].ends)))
+        return Refits(state.evaluation(point, total), models)
+
+    def predict(self, refits: Refits, within: np.ndarray | None = None) -> np.ndarray:
+        """η (k, n), each row's from the other folds, and from x projected on `within` if given."""
+        eta = np.empty((self.problem.n_outputs, len(self.problem)))
+        for rows, part, (point, limits) in zip(
+            self.members, self.parts, refits.models, strict=True
+        ):
+            if within is not None:
+                point = replace(point, directions=point.directions @ within.T @ within)
+            tiles = (limits.design(point, t.x, t.z, t.offset) for t in part.sample.tiles)
+            eta[:, rows] = np.hstack([design.eta for design in tiles])
+        return eta
+
+    def losses(self, eta: np.ndarray) -> np.ndarray:
+        return self.problem.likelihood.working(self.problem.sample, eta).deviance.sum(axis=0)
+
+    def r_squared(self, eta: np.ndarray) -> float:
+        sample = self.problem.sample
+        errors = sample.y - self.problem.likelihood.family.mean(eta)
+        centred = sample.y - (sample.y @ sample.weight / sample.weight.sum())[:, None]
+        total = np.sum(np.square(centred) @ sample.weight)
+        return float(1 - np.sum(np.square(errors) @ sample.weight) / (total + 1e-300))
+
+    def compare(self, smaller: np.ndarray, larger: np.ndarray) -> Comparison:
+        """The paired gain of the second predictor over the first."""
+        sample, family = self.problem.sample, self.problem.likelihood.family
+        gains = self.losses(smaller) - self.losses(larger)
+        # A few rows where the two part widely would hide a real gain in its standard error.
+        # Capping them looks only at the predictions, so the comparison stays fair.
+        gap = ((smaller - larger) * (family.mean(smaller) - family.mean(larger))).sum(axis=0)
+        gap = np.abs(gap) * sample.weight + 1e-300
+        capped = gains * np.minimum(np.quantile(gap, UNCAPPED) / gap, 1)
+        if sample.units is not None:
+            capped = np.bincount(pd.factorize(sample.units)[0], capped)
+        stderr = np.sqrt(len(capped)) * capped.std() + 1e-12 * len(sample)
+        if capped.sum() <= 0 or gains.sum() <= 0:
+            return Comparison(min(gains.sum(), capped.sum()), stderr)
+        # The gain of all rows, with the relative error of the capped ones.
+        return Comparison(gains.sum(), stderr * gains.sum() / capped.sum())
+
+
+def _ranges(state: State, rows: Sample, family: Family) -> tuple[Range, Range]:
+    point = state.parameters
+    link = family.saturated(rows.y) - point.adjustment(rows.z, rows.offset)
+    return Range.of(point.directions @ rows.x), Range.of(link)

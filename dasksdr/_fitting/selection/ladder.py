@@ -1,0 +1,230 @@
+"""Climb from no signal to a flat link, a curved one and more directions, on clear evidence.
+
+The first step is a robust score test. Each later one must predict held-out units better.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..errors.loadings_covariance import Rival
+from ..index.problem import Problem, State
+from .flat import SCORE_LEVEL, ScoreTest, max_rank, of_rank
+from .held_out import Comparison, Folds, Refits
+from .search import MAX_DIRECT, Optimum, agree, search, without_weakest
+from .smoothness import carried, relinked, settle
+
+MAX_DIMENSION = 10
+# Chance alone makes a held-out gain negative, so its test is far stricter than this level.
+LEVEL = 0.002
+# A curved link is shrunk towards the flat one, so it risks little and needs fewer standard errors.
+CURVING = 1.5
+# Another optimum is followed to all the rows if its criterion is within this ratio of the best.
+CLOSE = 1.03
+# On many rows tiny gains are significant. A further index must also gain this share of the deviance
+# explained so far, or of the deviance left if that is less.
+MIN_GAIN = 0.005
+
+
+@dataclass
+class Rung:
+    state: State
+    folds: Folds
+    at: Any = None  # the last evaluation of a curved link
+    rivals: list[Rival] = field(default_factory=list)
+
+    @cached_property
+    def refits(self) -> Refits:
+        return self.folds.refit(self.state)
+
+    @cached_property
+    def eta(self) -> np.ndarray:
+        """Held out."""
+        return self.folds.predict(self.refits)
+
+    @cached_property
+    def loss(self) -> float:
+        return self.folds.losses(self.eta).sum()
+
+
+class Evidence(NamedTuple):
+    """A model of some dimension against the best one with fewer directions."""
+
+    rung: Rung
+    comparison: Comparison
+
+
+class Ladder:
+    """`best` is the highest rung that the evidence has reached."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        null: State,
+        singles: np.ndarray,
+        announce: Callable[[str], None],
+        init: np.ndarray | None,
+    ) -> None:
+        self.problem, self.singles, self.announce = problem, singles, announce
+        self.init, self.folds = init, Folds(problem)
+        self.curves: dict[int, Rung] = {}
+        self.best = self.null = Rung(null, self.folds)
+        self.tried: dict[int, Evidence] = {}
+
+    def climb_flat(self, glm: State, test: ScoreTest, top: int) -> None:
+        """Through the ranks of the GLM's slopes, of which one response has only one."""
+        first = Rung(of_rank(self.problem, glm, 1), self.folds)
+        self.tried[1] = Evidence(first, test.comparison)
+        if test.p_value > SCORE_LEVEL:
+            return
+        self.best = first
+        for d in range(2, min(max_rank(self.problem), top) + 1):
+            if not self._step_up(Rung(of_rank(self.problem, glm, d), self.folds)):
+                break
+
+    def climb_curved(self, top: int, first: int | None = None) -> None:
+        rank = self.best.state.d
+        # A curved link on a few directions cannot stand in for a flat one on many.
+        first = first or (rank if rank > MAX_DIRECT else 1)
+        below = self.best.state if first >= rank else self.null.state
+        for d in range(first, min(top, self.problem.n_features) + 1):
+            self.announce(f"trying {d} direction(s)")
+            rung = self.curved(d, below)
+            if d > self.best.state.d:
+                if not self._step_up(rung):
+                    break
+            elif d == self.best.state.d:
+                self._choose_shape(self.best, rung)
+            elif not self._is_better(self.best, rung):
+                self._replace(rung)
+            below = rung.state
+
+    def curved(self, d: int, below: State) -> Rung:
+        """The best of the optima that the starts lead to."""
+        problem = self.problem
+        if self.init is not None and len(self.init) == d:
+            start = relinked(problem, self.init, problem.eta(below.parameters))
+            found = [Optimum.settled(problem, start)]
+        else:
+            found = search(problem, d, below, self.singles)
+            close = [other for other in found[1:] if not agree(found[0], other)][:1]
+            close = [other for other in close if other.criterion < found[0].criterion * CLOSE]
+            found = [
+                Optimum.settled(problem, carried(o.state, o.at, len(problem)))
+                for o in found[:1] + close
+            ]
+        best, *others = sorted(found, key=lambda optimum: optimum.criterion)
+        rung = self.curves[d] = Rung(best.state, self.folds, at=best.at)
+        for other in others:
+            if not agree(best, other):
+                self._note_rival(rung, Rung(other.state, self.folds), 0.0)
+        return rung
+
+    def _note_rival(self, rung: Rung, other: Rung, handicap: float) -> None:
+        """With the chance that other rows would reverse a choice that needed this lead."""
+        gain, stderr = self.folds.compare(other.eta, rung.eta)
+        chance = np.exp(-((gain / stderr - handicap) ** 2) / 2)
+        if chance > 0.05:
+            own, rival = (one.state.parameters.directions for one in (rung, other))
+            rung.rivals.append(Rival(own, rival, chance))
+
+    def on(self, problem: Problem) -> "Ladder":
+        """As far as this one has come, on more rows."""
+        ladder = Ladder(problem, self.null.state, self.singles, self.announce, self.init)
+        state = carried(self.best.state, self.best.refits.at, len(problem))
+        ladder.best = Rung(settle(problem, state)[0], ladder.folds, rivals=self.best.rivals)
+        scale = len(problem) / len(self.problem)
+        for d, (rung, (gain, stderr)) in self.tried.items():
+            ladder.tried[d] = Evidence(rung, Comparison(gain * scale, stderr * scale))
+        return ladder
+
+    def add(self, state: State, comparison: Comparison) -> None:
+        """A rung for which there is evidence from elsewhere."""
+        self.best = Rung(state, self.folds)
+        self.tried[state.d] = Evidence(self.best, comparison)
+
+    def force(self, d: int, glm: State) -> None:
+        """Take d directions without the evidence: a flat link if possible, unless curving gains."""
+        below, rung = self.best, self.curves.get(d)
+        if d <= max_rank(self.problem) and below.state.parameters.is_flat:
+            flat = Rung(of_rank(self.problem, glm, d), self.folds)
+            if rung is None or not self._is_better(rung, flat, level=0.25):
+                rung = flat
+        self.best = rung or self.curved(d, below.state)
+
+    def explained(self, glm: State) -> tuple[float, float]:
+        """The share of the held-out deviance explained by the best model, and by the GLM."""
+        flat = Rung(of_rank(self.problem, glm, max_rank(self.problem)), self.folds)
+        total = self.null.loss + 1e-300
+        return 1 - self.best.loss / total, 1 - flat.loss / total
+
+    def might_rise(self) -> bool:
+        """Whether these rows are too few to rule out a gain that would be worth a direction."""
+        # A direction shows once it gains about this many noise variances for each feature.
+        hidden = 10 * self.problem.n_features * self.best.loss / len(self.problem)
+        return hidden * self.problem.design_effect > self._worthwhile()
+
+    def table(self) -> pd.DataFrame:
+        total = self.null.loss + 1e-300
+        rows = [(0, self.folds.r_squared(self.null.eta), np.nan, np.nan, np.nan)]
+        for d, (rung, comparison) in sorted(self.tried.items()):
+            gain, stderr = comparison.gain / total, comparison.stderr / total
+            rows.append((d, rung.folds.r_squared(rung.eta), gain, stderr, comparison.p_value))
+        columns = ["n_components", "r2", "gain", "stderr", "p_value"]
+        return pd.DataFrame(rows, columns=columns).set_index("n_components")
+
+    def _worthwhile(self) -> float:
+        return MIN_GAIN * min(self.best.loss, self.null.loss - self.best.loss)
+
+    def _is_better(self, rung: Rung, than: Rung, level: float = LEVEL) -> bool:
+        return self.folds.compare(than.eta, rung.eta).p_value < level
+
+    def _choose_shape(self, flat: Rung, curved: Rung) -> None:
+        gain, stderr = self.folds.compare(flat.eta, curved.eta)
+        if gain > CURVING * stderr or self.problem.bandwidth is not None:
+            self._note_rival(curved, flat, CURVING)
+            self._replace(curved)
+        elif gain > 0:
+            self._note_rival(flat, curved, -CURVING)
+
+    def _step_up(self, rung: Rung) -> bool:
+        comparison = self.folds.compare(self.best.eta, rung.eta)
+        if (
+            self._is_worthwhile(comparison)
+            and rung.state.d > 1
+            and not rung.state.parameters.is_flat
+        ):
+            # A further axis also makes the link more supple, and is a second try at the basin. So
+            # the same link must lose clearly when the weakest direction is taken out of x.
+            kept = without_weakest(rung.refits.at)
+            direct = self.folds.compare(self.folds.predict(rung.refits, kept), rung.eta)
+            if not self._is_worthwhile(direct):
+                comparison = direct
+                state = settle(
+                    self.problem,
+                    relinked(self.problem, kept, self.problem.eta(rung.state.parameters)),
+                )[0]
+                if self._is_better(again := Rung(state, self.folds), self.best):
+                    self._replace(again)
+        self.tried[rung.state.d] = Evidence(rung, comparison)
+        if worthwhile := self._is_worthwhile(comparison):
+            self.best = rung
+        return worthwhile
+
+    def _is_worthwhile(self, comparison: Comparison) -> bool:
+        return comparison.p_value < LEVEL and comparison.gain > self._worthwhile()
+
+    def _replace(self, rung: Rung) -> None:
+        """By a model with no more directions. Its row of the table is against the one below."""
+        d = rung.state.d
+        below = self.tried[d - 1].rung if d > 1 else self.null
+        comparison = self.folds.compare(below.eta, rung.eta)
+        if d in self.tried and self.tried[d].comparison.p_value < comparison.p_value > LEVEL:
+            comparison = self.tried[d].comparison
+        self.best = rung
+        self.tried = {lower: row for lower, row in self.tried.items() if lower < d}
+        self.tried[d] = Evidence(rung, comparison)

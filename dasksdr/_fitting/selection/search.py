@@ -1,0 +1,119 @@
+"""Find the basin of the best directions, on as few rows as will show it."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._solvers.quadratic import Quadratic, leading, polar
+from ..index.evaluation import Evaluation
+from ..index.linalg import kron
+from ..index.loop import Stopping
+from ..index.problem import Problem, State
+from .smoothness import relinked, settle
+from .starts import Starts
+
+# The search takes four times the rows until its estimate is this exact.
+FIRST_ROWS, ROWS_PER_FEATURE, GOOD_ERROR = 2_000, 100, 0.35
+POLISH = Stopping(max_rounds=6, tol=1.0)
+# While the best starts disagree, more are tried: this many rows' worth, and no more than 6.
+EXTRA_START_ROWS, MAX_EXTRA_STARTS = 12_000, 6
+# Beyond this many directions no start sees them all, so they are found one at a time.
+MAX_DIRECT = 4
+
+
+class Optimum(NamedTuple):
+    state: State
+    at: Evaluation
+
+    @classmethod
+    def settled(cls, problem: Problem, state: State, *limits: Any) -> "Optimum":
+        state, descent = settle(problem, state, *limits)
+        return cls(state, descent.last)
+
+    @property
+    def criterion(self) -> float:
+        """Generalised cross-validation."""
+        used = self.at.freedom.sum() / len(self.at.freedom) / self.at.n_rows
+        return self.at.sums.deviance / max(1 - used, 0.1) ** 2
+
+
+def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
+    """Polished starts for d directions, the best first. `base` is a model with no more."""
+    while MAX_DIRECT < d > base.d + 1:
+        base = search(problem, max(base.d + 1, MAX_DIRECT), base, singles)[0].state
+    n, known = max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features), None
+    while True:
+        found = _polish_starts(problem.head(n), d, base, known, singles)
+        if n >= len(problem) or model_error(found[0].at.model) < GOOD_ERROR:
+            return found
+        n, known = 4 * n, found[0].state.parameters.directions
+
+
+def model_error(model: Quadratic) -> float:
+    """The expected distance between projections, if the weights are right."""
+    inside = kron(np.eye(len(model.basis)), model.basis.T @ model.basis)
+    hessian = model.damped_hessian()
+    variances = np.linalg.inv(hessian + inside * np.trace(hessian) * 1e6).diagonal()
+    return np.sqrt(2 * model.dispersion * max(variances.sum(), 0))
+
+
+def without_weakest(at: Evaluation) -> np.ndarray:
+    """The directions, less the one along which the link has the least slope."""
+    (d, q), directions = at.basis.shape, at.parameters.directions
+    slopes = np.einsum("aibi->ab", at.sums.gram[-d * q :, -d * q :].reshape(d, q, d, q))
+    mixing = directions @ at.basis.T
+    return leading(mixing.T @ slopes @ mixing)[1][:-1] @ at.basis
+
+
+def _polish_starts(
+    problem: Problem, d: int, base: State, known: np.ndarray | None, singles: np.ndarray
+) -> list[Optimum]:
+    sample, point = problem.sample, base.parameters
+    eta = problem.eta(point)
+    # The starts look for all d directions, so they see y less the controls alone.
+    rest = point.adjustment(sample.z, sample.offset)
+    rest = rest + (eta - rest).mean(axis=1, keepdims=True)
+    starts = Starts(sample.x, _residuals(problem, rest), sample.weight, singles)
+    found: list[Optimum] = []
+
+    def nested() -> Iterator[np.ndarray]:
+        if d == problem.n_features and d > base.d + 1:
+            yield np.eye(d)
+        elif base.d == d:
+            yield point.directions
+        elif base.d == d - 1 > 0:
+            yield from islice(starts.extensions(point.directions, _residuals(problem, eta)), 1)
+
+    def second_thoughts() -> Iterator[np.ndarray]:
+        """The best directions so far, with the weakest replaced."""
+        if count := min(EXTRA_START_ROWS // len(problem), MAX_EXTRA_STARTS):
+            kept = without_weakest(found[0].at)
+            left = problem.eta(relinked(problem, kept, eta).parameters) if len(kept) else rest
+            yield from islice(starts.extensions(kept, _residuals(problem, left)), count)
+
+    earlier = [] if known is None else [known]
+    for directions in chain(earlier, nested(), starts.bases(d), second_thoughts()):
+        found.append(Optimum.settled(problem, relinked(problem, directions, eta), 2, POLISH))
+        found.sort(key=lambda optimum: optimum.criterion)
+        if len(found) > 1 + len(earlier) and agree(*found[:2]):
+            break
+    return found
+
+
+def _residuals(problem: Problem, eta: np.ndarray) -> np.ndarray:
+    likelihood = problem.likelihood
+    return (problem.sample.y - likelihood.family.mean(eta)) * np.sqrt(likelihood.precision)
+
+
+def agree(best: Optimum, other: Optimum) -> bool:
+    """Whether two optima are one, to within how far they were polished."""
+    model, (own, second) = (
+        best.at.model,
+        (polar(o.state.parameters.directions) for o in (best, other)),
+    )
+    change = model.tangent(
+        polar(model.basis @ second.T) @ second - polar(model.basis @ own.T) @ own
+    )
+    return bool(np.linalg.norm(change) < 0.3 and model.standard_errors(change) < 2)

@@ -1,0 +1,84 @@
+"""Standard errors and tests for the loadings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from .._solvers.lasso import identity_on, pivot_anchors
+from .._solvers.quadratic import polar
+
+# An anchor counts in full once it is about this many standard errors from zero, and one that takes
+# only two values for this share.
+CLEAR, DUMMY_SHARE = 5.0, 0.2
+
+
+@dataclass(frozen=True)
+class Inference:
+    """A basis and its covariance on the columns in use, in their standard deviations.
+
+    The covariance includes that of the indices' scale, which is large where the link hardly rises.
+    It cancels from ratios, but a test that a loading is zero needs it.
+    """
+
+    features: np.ndarray  # (m,) positions
+    scale: np.ndarray  # (m,) those standard deviations
+    estimate: np.ndarray  # (d, m), the most important index first
+    covariance: np.ndarray  # (d, m, d, m)
+    n_groups: int  # 0 for independent rows
+    n_supported: int  # the indices for which there is evidence
+    n_tested: int  # those whose loadings can be tested: the supported ones, and that of a GLM
+
+    def default_anchors(self, discrete: np.ndarray) -> np.ndarray:
+        """The best-conditioned columns among those that clearly matter, continuous if possible."""
+        variances = np.einsum("ajaj->j", self.covariance)
+        squares = np.square(self.estimate).sum(axis=0)
+        clear = squares / (squares + CLEAR**2 * variances + 1e-300)
+        return pivot_anchors(polar(self.estimate), clear**2 * np.where(discrete, DUMMY_SHARE, 1))
+
+    def anchored(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients with an identity block on `anchors`, and their covariance (d, m, d, m)."""
+        coefficients = identity_on(self.estimate, anchors)
+        left = np.linalg.inv(self.estimate[:, anchors])
+        right = np.eye(len(self.features))
+        right[:, anchors] -= coefficients.T
+        blocks = np.einsum("ca,eb,akbl->cekl", left, left, self.covariance, optimize=True)
+        return coefficients, (right @ blocks @ right.T).transpose(0, 2, 1, 3)
+
+    def identifies(self, anchors: np.ndarray, critical: float) -> bool:
+        """Whether ratios to these anchors have bounded intervals.
+
+        As in Fieller's theorem, they do not if the anchors' block could be singular.
+        """
+        left = np.linalg.inv(self.estimate[:, anchors])
+        block = self.covariance[:, anchors][:, :, :, anchors]
+        variance = np.einsum("ja,ajbl,lb->", left, block, left)  # of its log determinant
+        return self.n_supported == len(anchors) and variance * critical**2 < 1
+
+    def test(self, columns: np.ndarray) -> tuple[float, int, float]:
+        """That these columns have no loadings."""
+        d = max(self.n_tested, 1)
+        loadings = self.estimate[:d, columns] * (self.n_tested > 0)
+        return wald_test(loadings, self.covariance[:d, columns][:, :, :d, columns], self.n_groups)
+
+
+def wald_test(values: np.ndarray, covariance: np.ndarray, n_units: int) -> tuple[float, int, float]:
+    """The statistic that all the values are zero, its degrees of freedom and its p-value."""
+    covariance = covariance.reshape(values.size, values.size)
+    # What the Lasso set to zero has no variance, and is not tested.
+    scale = np.sqrt(np.abs(covariance.diagonal())) + 1e-300
+    free = (values.ravel() != 0) | (scale > 1e-7 * scale.max())
+    correlation = (covariance / scale / scale[:, None])[free][:, free]
+    variances, axes = np.linalg.eigh(correlation)
+    tested = variances > 1e-12
+    df = int(np.count_nonzero(tested))
+    if not df:
+        return np.nan, 0, np.nan
+    statistic = float(
+        np.sum(((values.ravel() / scale)[free] @ axes[:, tested]) ** 2 / variances[tested])
+    )
+    if not n_units:
+        return statistic, df, stats.chi2.sf(statistic, df)
+    # Hotelling's T², as the covariance rests on few units.
+    spare = max(n_units - df, 1)
+    return statistic, df, stats.f.sf(statistic * spare / (df * (n_units - 1)), df, spare)
