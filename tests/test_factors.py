@@ -160,6 +160,7 @@ def cycle(*values):
         (cycle("12,5", "3,1", "7"), r"such as '12,5'.*to_numeric"),
         (cycle("1.5", "2", "n/a"), r"such as 'n/a'.*na_values"),
         (cycle(*range(N - 1), "n/a"), "such as 'n/a'"),
+        (cycle("1.5", "2", "<1"), "such as '<1'"),
         (cycle("$1,200", "$80"), r"such as '\$"),
         (cycle("007", "042"), r"such as '007'.*astype\('category'\)"),
         (cycle(*(f"{i} kg" for i in range(50))), "such as '0 kg'"),
@@ -185,7 +186,13 @@ def test_text_in_only_one_partition(keep_chunks):
 
 
 @pytest.mark.parametrize(
-    "column", [cycle("18-24", "25-34", "65+"), cycle("36 months", "60 months"), cycle("1st", "2nd")]
+    "column",
+    [
+        cycle("18-24", "25-34", "65+"),
+        cycle("36 months", "60 months"),
+        cycle("1st", "2nd"),
+        cycle("0", "1", "2+"),
+    ],
 )
 def test_labels_with_digits_are_factors(column):
     assert len(run(FRAME.assign(good=column), Y).encoding.levels[5]) == column.nunique()

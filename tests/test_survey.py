@@ -1,13 +1,19 @@
+from contextlib import nullcontext
+
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dasksdr import SIR, SemiparametricSDR
 from dasksdr._blocks.moments import moments
 from dasksdr._data.graph import chunking
 from dasksdr._data.inputs.containers import as_rows
+from dasksdr._fitting.survey import pilot
 from dasksdr._fitting.survey.first_read import survey
 from dasksdr._fitting.survey.pilot import PILOT_ROWS, Sampler, pilot_size
 
@@ -143,3 +149,205 @@ def test_errors_name_the_cause(column, rows, value, missing, message):
     table.loc[rows, column] = value
     with pytest.raises(ValueError, match=message):
         run(table[["a", "b", "c"]], table["y"], table["w"], missing=missing)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "shown"),
+    [
+        ("a", [-9999], "-9999"),
+        ("a", [np.float32(-999.9)], "-999.9"),
+        ("b", [9.96921e36], r"9.96921e\+36"),
+        ("b", [np.finfo(float).min], r"-1.797693e\+308"),
+        ("b", [1e20, -1e30], r"-1e\+30"),
+        ("c", [998, 999], "999"),
+        ("c", [-32768, 32767], "-32768"),
+        ("y", [-9999] * 150, "-9999"),
+        ("cost", [-999], "-999"),
+    ],
+)
+def test_fill_values_are_named(column, values, shown):
+    table = pd.DataFrame(np.column_stack(sample()), columns=list("abcyw"))
+    table["cost"] = np.exp(9 + table.a)
+    table.loc[: len(values) - 1, column] = values
+    place = "y" if column == "y" else f"X column '{column}'"
+    with pytest.raises(ValueError, match=f"{place} has the value {shown},.*missing='drop'"):
+        run(table[["a", "b", "c", "cost"]], table["y"])
+
+
+def test_one_fill_value_outside_the_pilot_is_found(small_pilot):
+    X, y, _ = sample(20_000)
+    X[np.setdiff1d(np.arange(99), run(X, y).pilot.numbers)[0], 1] = -9999
+    with pytest.raises(ValueError, match="X column 1 has the value -9999"):
+        run(X, y, chunks=3_000)
+
+
+def test_real_extremes_are_not_fill_values():
+    rng = np.random.default_rng(0)
+    n = 5_000
+    columns = [
+        rng.pareto(0.7, n),
+        rng.standard_cauchy(n),
+        (rng.random(n) < 0.002) * rng.lognormal(12, 2, n),
+        9999.0 * (rng.random(n) < 0.001),
+        np.minimum(rng.lognormal(9, 1.2, n).round(), 99999),  # top-coded
+        rng.choice([49, 199, 299, 999], n),
+        rng.integers(94, 100, n),  # years
+        1e30 * rng.lognormal(0, 2, n),
+        np.r_[rng.normal(5.7, 1, n - 1), 58.9],
+    ]
+    assert run(np.column_stack(columns), columns[0]).n_samples == n
+
+
+@pytest.fixture
+def small_pilot(monkeypatch):
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 2_000)
+
+
+def test_the_pilot_follows_the_weights(small_pilot):
+    X, y, _ = sample(100_000)
+    weight = np.where(X[:, 0] > 3, 1, 1e-5) * np.exp(X[:, 1] / 4)
+    found, chunked = run(X, y, weight), run(X, y, 7 * weight, chunks=7_777)
+    drawn = found.pilot
+    assert found.rows.n_reads == 1 and len(drawn) < 2_500
+    assert np.isin(np.flatnonzero(X[:, 0] > 3), drawn.numbers).all()
+    np.testing.assert_array_equal(drawn.numbers, chunked.pilot.numbers)
+    np.testing.assert_allclose(np.average(drawn.X, 0, drawn.weight), found.mean, atol=0.002)
+    assert drawn.weight.sum() == pytest.approx(weight.sum() * 2_000 / 100_000, rel=0.002)
+    even = run(X, y, np.full(len(y), 3.0)).pilot
+    np.testing.assert_array_equal(even.numbers, run(X, y).pilot.numbers)
+    assert np.all(even.weight == 3)
+
+
+def test_the_pilot_keeps_rare_levels_and_classes(small_pilot):
+    n = 100_000
+    kind, y = np.full(n, "common", dtype=object), np.arange(n) % 2
+    kind[:3], kind[1_000:1_300], y[-4:] = "rarest", "rare", 2
+    frame = pd.DataFrame({"x": sample(n)[1], "kind": kind})
+    whole, parts = (
+        survey(rows, missing="raise", covariance=True, seed=0, classes=True).pilot
+        for rows in (as_rows(frame, y), as_rows(dd.from_pandas(frame, 20), y, keep_chunks=True))
+    )
+    np.testing.assert_array_equal(whole.numbers, parts.numbers)
+    assert whole.X[:, 2].sum() == 3 and np.sum(whole.y == 2) == 4 and whole.X[:, 1].sum() > 30
+    assert np.median(whole.weight) == 1
+    np.testing.assert_allclose(n / 2_000 * whole.weight @ whole.X[:, 1:], [300, 3], rtol=0.3)
+
+
+def test_levels_do_not_swell_the_pilot(monkeypatch):
+    monkeypatch.setattr(pilot, "PILOT_BYTES", 8 * 51 * 1_000)
+    _, y, _ = sample(10_000)
+    found = run(pd.DataFrame({"x": y, "kind": pd.Categorical(np.arange(10_000) % 50)}), y)
+    assert len(found.pilot) == pytest.approx(1_000, rel=0.1)
+
+
+def changing(values, change):
+    """Two chunks that are changed from their second read on."""
+    seen = set()
+
+    def read(chunk, block_id=None):
+        again = block_id in seen
+        seen.add(block_id)
+        return change(chunk.copy()) if again else chunk
+
+    return da.from_array(values, (len(values) // 2, -1)).map_blocks(read, meta=values[:0])
+
+
+def with_entry(row, column, value):
+    def change(chunk):
+        chunk[row, column] = value(chunk[row, column])
+        return chunk
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "harmless"),
+    [
+        (lambda chunk: chunk[::-1], True),
+        (lambda chunk: np.nextafter(chunk, 0), True),
+        (lambda chunk: chunk[:, [1, 0, 2, 3, 4]], False),
+        (with_entry(5, 2, lambda value: value + 1e-10), False),  # a column of tiny scale
+        (with_entry(5, 1, lambda value: np.nan), False),
+        (with_entry(slice(None), 3, lambda y: y[::-1].copy()), False),
+        (with_entry(7, 4, lambda weight: 2 * weight), False),
+    ],
+)
+def test_data_that_change_between_reads(small_pilot, change, harmless):
+    table = changing(np.column_stack(sample(6_000)) * [1, 1, 1e-9, 1, 1], change)
+    rows = as_rows(table[:, :3], table[:, 3], table[:, 4])
+    found = survey(rows, missing="raise", covariance=True, seed=0)
+    with nullcontext() if harmless else pytest.raises(ValueError, match="changed between two"):
+        assert found.rows.reduce(len, name="count") == 6_000
+
+
+def test_reads_are_counted(small_pilot):
+    X, y, _ = sample(6_000)
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")), 3)
+    mostly_missing = np.where(np.arange(6_000) < 700, y, np.nan)
+    for data, reads in [
+        ((X[:99], y[:99]), 1),
+        ((X, y), 2),
+        ((frame, y), 3),
+        ((X, mostly_missing), 2),
+    ]:
+        rows = run(*data, missing="drop").rows
+        rows.reduce(len, name="count")
+        assert rows.n_reads == reads
+
+
+def test_held_rows_keep_the_chunks_and_numbers_of_a_cube(count_computes):
+    y = xr.DataArray(np.arange(60.0).reshape(6, 10), dims=["time", "site"])
+    rows = as_rows(xr.Dataset({"a": y.where(y != 7)}).chunk(site=4), y, keep_chunks=True)
+
+    def describe(block):
+        assert np.array_equal(block.numbers, block.y[:, 0])
+        return {block.chunk: block.numbers.tolist()}
+
+    expected = rows.complete().reduce(describe, name="describe")
+    held = survey(rows, missing="drop", covariance=True, seed=0).rows
+    with count_computes() as computes:
+        assert held.reduce(describe, name="describe") == expected
+    assert (computes.count, held.shape, held.dims) == (0, (6, 10), ("time", "site"))
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_a_failed_fit_leaves_the_earlier_one(error):
+    class Failing(SIR):
+        def _fit_survey(self, found, announce):
+            super()._fit_survey(found, announce)
+            if len(found.mean) == 2:
+                raise error
+
+    X, y, _ = sample()
+    model = Failing(1).fit(X, y)
+    before = dict(vars(model))
+    with pytest.raises(error):
+        model.fit(X[:, :2], y)
+    assert vars(model).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(model).items())
+
+
+def test_a_constant_response_among_others_is_predicted():
+    X, noise, _ = sample(500)
+    y = np.tanh(X[:, 0]) + 0.1 * noise
+    both = np.column_stack([np.full(500, 2.5), y, np.zeros(500)])
+    model, alone = SemiparametricSDR(1).fit(X, both), SemiparametricSDR(1).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), np.c_[both[:, 0], alone.predict(X), both[:, 2]])
+    assert model.score(X, both) == pytest.approx((2 + alone.score(X, y)) / 3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_tied_loadings_give_a_sign_that_ignores_the_column_order(sign):
+    X, noise, _ = sample(500)
+    X = np.vstack([X, -X[:, [1, 0, 2]] * [1, 1, -1]])  # so that the first two tie exactly
+    y = sign * (X[:, 0] - X[:, 1]) + 0.1 * np.tile(noise, 2)
+    for order in ([0, 1, 2], [2, 1, 0]):
+        assert np.corrcoef(SIR(1).fit_transform(X[:, order], y)[:, 0], y)[0, 1] > 0.9
+
+
+def test_features_alone_are_read_as_in_the_fit():
+    X, y, _ = sample()
+    frame = pd.DataFrame({"x": X[:, 0], "kind": np.where(X[:, 1] > 0, "b", "a")})
+    rows = SIR(1).fit(frame, y)._feature_rows(dd.from_pandas(frame, 3))
+    sums = rows.reduce(lambda block: block.X.sum(axis=0), name="sum")
+    np.testing.assert_allclose(sums, [X[:, 0].sum(), np.sum(X[:, 1] > 0)])

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._blocks.centring import project
 from .._data.graph.rows import Rows
-from .._data.inputs.containers import as_rows
+from .._data.inputs.containers import WITHOUT_Y, as_rows
 from .._data.inputs.encoding import Encoding
 from .._data.inputs.features import check_features
 from .._data.inputs.labelled import SampleDims
@@ -226,6 +226,12 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._check_length(found)
 
         self.encoding_ = found.encoding
+        if single := [j for j, labels in found.encoding.levels.items() if len(labels) == 1]:
+            columns = name_columns(np.array(single), rows.feature_names)
+            warn(
+                f"Column(s) {columns} of X have one level, and are left out.",
+                RedundantFeatureWarning,
+            )
         if found.classes is not None:
             self.classes_ = found.classes
         constant = np.flatnonzero(np.diag(found.y_covariance) == 0)
@@ -354,13 +360,13 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             allow_nan=self.missing == "drop",
         )
 
+    def _feature_rows(self, X: Any, sample_weight: Any = None) -> Rows:
+        """Check X against the fit, and encode it. y is zero, and incomplete rows are there."""
+        return self._checked_rows(X, WITHOUT_Y, sample_weight).encoded(self.encoding_)
+
     def _as_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
         """Check X and y against the fit, and encode them. Incomplete rows are still there."""
-        sample_dims, field = self.sample_dims, self.encoding_.headings.dims
-        if field and isinstance(X, LABELLED):
-            sample_dims = sample_dims_for(X, sample_dims, self.encoding_)
-        rows = as_rows(X, y, sample_weight, sample_dims=sample_dims, feature_dims=field)
-        check_features(rows.feature_names, rows.headings, self.encoding_, type(self).__name__)
+        rows = self._checked_rows(X, y, sample_weight)
         if rows.n_responses != self.n_responses_:
             raise ValueError(
                 f"y has {rows.n_responses} column(s), but the fit had {self.n_responses_}."
@@ -368,6 +374,14 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if self.n_responses_ > 1:
             self.response_headings_.check(rows.y_headings, "y")
         return rows.encoded(self.encoding_, getattr(self, "classes_", None))
+
+    def _checked_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        dims, field = self.sample_dims, self.encoding_.headings.dims
+        if isinstance(X, LABELLED) and (field or not isinstance(y, LABELLED)):
+            dims = sample_dims_for(X, self._sample_dims_of(X), self.encoding_)
+        rows = as_rows(X, y, sample_weight, sample_dims=dims, feature_dims=field)
+        check_features(rows.feature_names, rows.headings, self.encoding_, type(self).__name__)
+        return rows
 
     def _with_constants(self, predict: RowMap) -> RowMap:
         """`predict` for all responses. The constant ones are left out of a fit."""

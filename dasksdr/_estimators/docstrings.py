@@ -101,16 +101,18 @@ dimension_evidence_ : DataFrame or None
     If the number of directions was chosen, a row for each one tried, with the test that it is no
     better than one fewer.""",
     "common_attributes": """\
-components_ : ndarray of shape (n_components, n_features)
+components_ : ndarray of shape (n_components, n_columns)
     Directions in the units of X. Their indices are uncorrelated and have unit variance.
 n_components_ : int
     The number of indices: 0 if "auto" found nothing that predicts y.
 n_samples_, n_dropped_ : int
     The rows used, and those left out for containing NaN.
-mean_, scale_ : ndarray of shape (n_features,)
-    The features' means and standard deviations.
+columns_ : ndarray of shape (n_columns,)
+    The names of the encoded columns: a numeric feature's own, and ``region[west]`` for a level.
+mean_, scale_ : ndarray of shape (n_columns,)
+    The columns' means and standard deviations.
 redundant_features_ : ndarray
-    The positions of features that are constant or linear in earlier ones.
+    The positions of columns that are constant or linear in earlier ones.
 feature_names_in_ : ndarray of shape (n_features,)
     The features' names, if they had any.""",
 }

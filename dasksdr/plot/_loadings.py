@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from .._estimators.fields import is_field
 from .._estimators.loadings import main_loadings
 from ._canvas import BLUE, GREY, check_model, literal, one_or_all, panels
+from ._field import draw_field
 
 
 def loadings(
     model: Any,
     *,
-    max_features: int = 20,
+    max_features: int | None = None,
     anchors: Sequence[str | int] | None = None,
     level: float = 0.95,
     ax: Any = None,
@@ -22,12 +24,16 @@ def loadings(
     A model with ``summary`` shows that table's basis and intervals, relative to each anchor, which
     is drawn hollow. Others show ``components_``. Features with no loading are left out.
 
+    If X was a field or a spectrum, all of ``components_`` is drawn on its coordinates: as a curve
+    along one dimension, and as a map over two. A field of more has a map for each of the others'
+    labels. Pass ``max_features`` or ``anchors`` to get the largest loadings instead.
+
     Parameters
     ----------
     model : estimator
         Fitted.
-    max_features : int, default=20
-        The most features to show.
+    max_features : int, optional
+        The most features to show: 20 by default.
     anchors, level
         As in ``summary``.
     ax : Axes or array of Axes, optional
@@ -38,6 +44,9 @@ def loadings(
     Axes or ndarray of Axes
     """
     check_model(model)
+    if max_features is None and anchors is None and is_field(model.encoding_):
+        return draw_field(model, ax)
+    max_features = 20 if max_features is None else max_features
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, not {max_features}.")
     if anchors is not None and not hasattr(model, "summary"):

@@ -228,7 +228,8 @@ def _make_block(position: _Position, *loaded: Gathered) -> Block:
         gathered[role].values[:, 0] if role in gathered else None
         for role in ("sample_weight", "groups")
     )
-    X, y, numbers = gathered["X"], gathered["y"], position.numbers()
+    X, numbers = gathered["X"], position.numbers()
+    y = gathered.get("y") or Gathered("y", np.zeros((len(numbers), 1)), [], {})
     return Block(X.values, y.values, weight, groups, position.chunk, numbers, X.levels, y.levels)
 
 

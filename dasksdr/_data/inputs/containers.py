@@ -16,6 +16,8 @@ from ..stores.attached import with_attached
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
 from .table import LABELLED, Table, plain_table
 
+WITHOUT_Y = object()  # in place of y, to read X alone; the blocks' y is then zero
+
 
 def as_rows(
     X: Any,
@@ -40,18 +42,20 @@ def as_rows(
         raise ValueError("This call requires y to be passed, but the target y is None.")
     sample_weight = with_attached("sample_weight", sample_weight, X, y)
     groups = with_attached("groups", groups, X, y)
+    y = None if y is WITHOUT_Y else y
     given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
     tables = _describe(
         {role: data for role, data in given.items() if data is not None}, sample_dims, feature_dims
     )
-    for table in tables[2:]:
-        if table.width != 1:
+    for table in tables:
+        if table.role not in ("X", "y") and table.width != 1:
             raise ValueError(f"{table.role} must have one value for each row, not {table.width}.")
     if not tables[0].lazy:
         tables = [_load(table) if table.lazy else table for table in tables]
 
     tiling = tile(tables, keep_chunks=keep_chunks)
-    features, responses = tables[:2]
+    features = tables[0]
+    responses = plain_table(np.zeros(0), "y") if y is None else tables[1]
     counted = any(part.lazy and has_unknown_length(part.data) for t in tables for part in t.parts)
     return Rows(
         n_features=features.width,
@@ -81,7 +85,7 @@ def _describe(
     X = arguments["X"]
     labelled = {role: data for role, data in arguments.items() if isinstance(data, LABELLED)}
     if "X" in labelled:
-        sizes = sample_sizes(find_sample_dims(X, sample_dims, arguments["y"]), labelled)
+        sizes = sample_sizes(find_sample_dims(X, sample_dims, arguments.get("y")), labelled)
         return [
             labelled_table(data, role, sizes, order)
             if role in labelled

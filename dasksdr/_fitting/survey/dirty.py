@@ -12,7 +12,8 @@ MAX_LEVELS = 10_000
 _FEW = 20
 
 _DIGITS = r"[-+−]?[$€£¥]?\s*[-+−]?(\d[\d\s.,'’_]*|[.,]\d+)([eE][-+]?\d+)?"
-_NUMBER = re.compile(rf"[(<>~]?\s*{_DIGITS}\s*[%$€£¥]?\)?")
+_NUMBER = re.compile(rf"\(?{_DIGITS}\s*[%$€£¥]?\)?")
+_BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?\+|\d+ ?[-–] ?\d+|\d+ or \w+")
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s*(?P<unit>[^\d\s]+)")
 _DAY = r"\d{4}[-/]\d\d?([-/]\d\d?)|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.]\d\d(\d\d)?"
 _WRITTEN_DAY = r"[A-Za-z]{3,9}\.? \d\d?,? \d{4}|\d\d? [A-Za-z]{3,9}\.? \d{4}"
@@ -31,6 +32,9 @@ def refuse_disguised(place: str, levels: Levels) -> None:
             f"{place} has dates as text, such as {dates[0]!r}. Parse them with pandas.to_datetime. "
             f"{DATES_REMEDY} {as_factor}"
         )
+    bands = [text for text in texts if _BAND.fullmatch(text)]
+    if bands and len(texts) <= _FEW and all(text.isdecimal() or text in bands for text in texts):
+        return  # a scale such as 0, 1, 2, 3+
     numeric = [
         isinstance(label, Number) or bool(_NUMBER.fullmatch(text))
         for label, text in zip(levels.labels, texts, strict=True)

@@ -11,13 +11,15 @@ import numpy as np
 
 # Runs of nines, with the neighbours that surveys add (9998, −8888), and the limits of integers.
 _CODE = re.compile(r"-?(9+[6-9](\.9+)?|7777+|8888+)|-888|-777|-?3276[678]|6553[45]")
+_LEAST_CODE = 96
 _LIMITS = (2**31 - 1, 2**31, 2**32 - 1)
 # Any number counts that is this many times further out than the others' range is wide.
 _ABSURD = 1e6
 # A code counts from this many ranges out. Positive ones, unlike negative, are also real prices.
-_FAR_ABOVE, _FAR_BELOW = 8.0, 1.0
+_FAR_ABOVE, _FAR_BELOW = 4.0, 1.0
 
 
+@np.errstate(over="ignore")
 def find_fill_value(least: float, greatest: float, sample: np.ndarray) -> float | None:
     """The fill value of one column, from its range over all rows and a sample of its values."""
     values = np.unique(np.append(sample, [least, greatest]))
@@ -27,15 +29,17 @@ def find_fill_value(least: float, greatest: float, sample: np.ndarray) -> float 
         low += 1
     while low < high and _is_suspect(values[high], values[high - 1]):
         high -= 1
-    low_value, high_value = values[low], values[high]
-    width = high_value - low_value
-    for value, gap in ((least, low_value - least), (greatest, greatest - high_value)):
+    width, steps = values[high] - values[low], np.diff(values)
+    for value, gap in (
+        (least, steps[:low].max(initial=0)),
+        (greatest, steps[high:].max(initial=0)),
+    ):
         if not width or gap <= 0:
             continue  # with one other value this is a dummy, whatever its coding
         if not _is_code(value):
             far = gap / _ABSURD > width
         elif value < 0:
-            far = gap > _FAR_BELOW * width or low_value >= 0
+            far = gap > _FAR_BELOW * width or values[low] >= 0
         else:
             far = gap > _FAR_ABOVE * width
         if far:
@@ -60,7 +64,7 @@ def _is_code(value: float) -> bool:
 
 def refuse_fill_values(place: Callable[[int], str], ranges: np.ndarray, sample: np.ndarray) -> None:
     """For columns with these `ranges` (2, p), of which `sample` has some rows."""
-    for j in np.flatnonzero(np.abs(ranges).max(axis=0) >= 96):
+    for j in np.flatnonzero(np.abs(ranges).max(axis=0) >= _LEAST_CODE):
         least, greatest = ranges[:, j].tolist()
         if not (may_be_fill_value(least) or may_be_fill_value(greatest)):
             continue
