@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 from dasksdr._blocks.terms import Terms
 from dasksdr._fitting.descent import Evaluation, Stopping, descend
 from dasksdr._solvers.admm import scaled_sums, solve_admm
+from dasksdr._solvers.anchors import pivot_anchors
 from dasksdr._solvers.cayley import cayley_curve, cayley_step
-from dasksdr._solvers.lasso import Chart, LassoStep, pivot_anchors
+from dasksdr._solvers.lasso import Chart, LassoStep
 from dasksdr._solvers.newton import newton_change, newton_step
 from dasksdr._solvers.quadratic import Quadratic, polar
 from dasksdr.metrics import subspace_distance

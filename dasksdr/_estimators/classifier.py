@@ -17,7 +17,7 @@ from .._fitting.index.settings import Settings
 from .._fitting.scoring import accuracy
 from .._fitting.survey.first_read import Survey
 from .._model.model import Model
-from .._solvers.lasso import identity_on
+from .._solvers.anchors import identity_on
 from .inferring import InferringSDR
 from .warnings import warn
 

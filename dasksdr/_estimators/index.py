@@ -16,7 +16,7 @@ from .._fitting.index.loop import Record, Stopping
 from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
-from .._solvers.lasso import identity_on, pivot_anchors
+from .._solvers.anchors import identity_on, pivot_anchors
 from .base import BaseSDR
 from .warnings import warn
 

@@ -10,8 +10,8 @@ from sklearn.utils._param_validation import StrOptions
 from .._fitting.index.plan import Fit, fit_index_model
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
+from .._solvers.anchors import identity_on
 from .._solvers.cayley import cayley_step
-from .._solvers.lasso import identity_on
 from .._solvers.newton import newton_step
 from .quantities import SemiparametricRegressor, Variance
 

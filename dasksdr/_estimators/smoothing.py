@@ -24,7 +24,7 @@ from .._fitting.reading import Reader
 from .._fitting.scoring import r_squared
 from .._fitting.settings import Settings
 from .._fitting.survey.first_read import Survey
-from .._solvers.lasso import identity_on, pivot_anchors
+from .._solvers.anchors import identity_on, pivot_anchors
 from .base import BaseSDR
 from .warnings import warn
 

@@ -10,7 +10,7 @@ from .._fitting.plan import Fit
 from .._fitting.settings import Settings
 from .._fitting.sparse import Penalty, fit_sparse
 from .._fitting.survey.first_read import Survey
-from .._solvers.lasso import identity_on
+from .._solvers.anchors import identity_on
 from .base import SelectsFeatures
 from .equations import EstimatingEquations, Variance
 

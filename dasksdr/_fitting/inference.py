@@ -6,7 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.linalg import null_space
 
-from .._solvers.lasso import Chart, LassoStep, identity_on, refit
+from .._solvers.anchors import identity_on
+from .._solvers.lasso import Chart, LassoStep, refit
 from .plan import Fit
 from .problem import standardised
 from .rare import rare_doubt

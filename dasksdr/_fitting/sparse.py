@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import chdtri
 
 from .._blocks.moments import moments
-from .._solvers.lasso import LassoStep, Path, pivot_anchors
+from .._solvers.anchors import pivot_anchors
+from .._solvers.lasso import LassoStep, Path
 from .inference import Inference
 from .outliers import Tamed
 from .plan import Fit, basis_like, final_rounds, tune_on_pilot

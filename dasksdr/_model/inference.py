@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from .._solvers.lasso import identity_on, pivot_anchors
+from .._solvers.anchors import identity_on, pivot_anchors
 from .._solvers.quadratic import polar
 
 # An anchor counts in full once it is about this many standard errors from zero, and one that takes

@@ -4,28 +4,15 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 from sklearn.linear_model import lars_path_gram
 
+from .anchors import identity_on
 from .newton import newton_change
 from .quadratic import Quadratic, polar
 
 # After this many rounds the penalty stays fixed, so that the support cannot cycle.
 TUNING_ROUNDS = 3
 CLEARANCE = 1.2
-
-
-def pivot_anchors(coefficients: np.ndarray, preference: np.ndarray | float = 1.0) -> np.ndarray:
-    """The d features whose block of the standardised coefficients (d × p) is best conditioned."""
-    pivots = scipy.linalg.qr(polar(coefficients) * preference, mode="r", pivoting=True)[1]
-    return np.sort(pivots[: len(coefficients)]).astype(np.int64)
-
-
-def identity_on(coefficients: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """The same subspace, with an identity block on the anchors."""
-    anchored = np.linalg.solve(coefficients[:, anchors], coefficients) + 0.0
-    anchored[:, anchors] = np.eye(len(anchors))
-    return anchored
 
 
 class Chart(NamedTuple):
