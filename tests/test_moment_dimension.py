@@ -4,6 +4,7 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
@@ -133,6 +134,18 @@ def test_sorting_independent_rows_changes_no_test(method):
         assert list(evidence.p_value < 0.01) == list(expected.p_value < 0.01)
         # The degrees of freedom come from a sample of rows, and the rest is exact.
         np.testing.assert_allclose(*(e.statistic / e.df for e in (evidence, expected)))
+
+
+def test_grouping_rows_by_class_changes_no_test():
+    rng = np.random.default_rng(0)
+    codes = np.arange(100).repeat(20)
+    X = rng.normal(size=(2_000, 4)) + rng.normal(size=(100, 4))[codes] * [1, 0.5, 0, 0]
+    y = pd.Series(rng.permutation(100)[codes], dtype="category")
+    order = rng.permutation(2_000)
+    grouped, mixed = SIR().fit(X, y), SIR().fit(X[order], y[order])
+    assert grouped.n_components_ == mixed.n_components_ >= 2
+    ratios = (fit.dimension_evidence_.eval("statistic / df") for fit in (grouped, mixed))
+    np.testing.assert_allclose(*ratios)
 
 
 @pytest.mark.parametrize("by_folds", [False, True])

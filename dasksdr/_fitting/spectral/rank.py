@@ -36,7 +36,7 @@ from .spectrum import MomentMethod, Spectrum, decompose, fit_spectrum, sample_sp
 LEVEL = 0.01
 # What the pilot finds at this level is not tested again, so that two tries add little to LEVEL.
 CLEAR = LEVEL / 10
-# Folds cannot give a p-value below that of as many equal signs. More than 32 gain little power.
+# With fewer folds even a strong direction is barely significant, and more gain little power.
 _FOLDS = 16, 32
 _FOLD_VALUES = 2**22  # the most numbers that the folds' sums may take, as they leave every block
 # Dependence that the pilot does not show is shorter than its spacing. Runs are this many spacings.
@@ -113,14 +113,18 @@ def all_folds(sums: FoldSums) -> InverseMoments:
 
 def pilot_units(found: Survey, encode: Encoder) -> Units:
     """The rows that depend on each other, as far as the codes of y are concerned."""
-    y = found.pilot.y
-    values = y if isinstance(encode, Deviations) else encode.labels(y)
+    pilot = found.pilot
+    if found.classes is not None:
+        # Number the classes as they appear, so that rows grouped by class count as sorted.
+        _, first, seen = np.unique(pilot.y, return_index=True, return_inverse=True)
+        pilot = replace(pilot, y=np.argsort(np.argsort(first))[seen].astype(float))
+    values = pilot.y if isinstance(encode, Deviations) else encode.labels(pilot.y)
     values = (values - values.mean(axis=0)) / feature_scale(values.var(axis=0))
     if values.shape[1] > _WATCHED_RESPONSES:
         values = values @ np.linalg.eigh(values.T @ values)[1][:, -_WATCHED_RESPONSES:]
     # Slices also see the spread of y, which can persist where its level does not.
     residual = np.vstack([values.T, np.abs(values.T)])
-    return find_units(found.pilot, residual, found.rows.shape)
+    return find_units(pilot, residual, found.rows.shape)
 
 
 def pilot_folds(method: MomentMethod, encode: Encoder, p: int) -> int:
