@@ -10,7 +10,7 @@ from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.spread import MAX_LEVERAGE, Spread, UnitScores, row_meat, spread_of
 from ..._blocks.sums import running_total
 from ..index.evaluation import Evaluation, Profile
-from ..index.linalg import cholesky, inverse_root
+from ..index.linalg import cholesky, inverse_root, kron
 from ..index.problem import Problem
 
 # A weak prior on the directions leaves what the data do not identify with a wide interval.
@@ -55,6 +55,10 @@ def sandwich(at: Evaluation, spread: Spread, free: np.ndarray) -> np.ndarray:
     meat = spread.meat if spread.units is None else _unit_meat(at, spread.units, free)
     prior = np.append(at.precision.ravel(), np.full(len(free), DIRECTION_PRECISION * at.dispersion))
     meat = meat + np.diag(at.dispersion * prior)
+    if at.loadings is not None:
+        meat[-len(free) :, -len(free) :] += at.dispersion**2 * kron(
+            np.eye(len(at.basis)), at.loadings
+        )
     return root.T @ (root @ meat @ root.T) @ root
 
 

@@ -38,6 +38,7 @@ class Evaluation:
     sums: Sums
     precision: np.ndarray  # (k, terms) the penalty on each squared coefficient
     dispersion: float
+    loadings: np.ndarray | None = None  # (q, q) the prior precision of each direction
     may_turn: bool = True  # whether the link's axes are free within the subspace
     source: Any = None  # what else the round brought
     rough = False
@@ -51,6 +52,8 @@ class Evaluation:
         directions, coefficients = self.parameters.directions, self.parameters.coefficients
         volume = np.linalg.slogdet(directions @ directions.T)[1]
         penalty = np.vdot(self.precision, coefficients**2)
+        if self.loadings is not None:
+            penalty += self.dispersion * np.vdot(directions @ self.loadings, directions)
         loss = self.sums.deviance + penalty - 2 * SEPARATION * self.dispersion * volume
         return loss if np.isfinite(loss) else np.inf
 
@@ -190,6 +193,9 @@ class Evaluation:
         # The prior's curvature along the turns, which is exact for orthogonal axes.
         stiffness = 2 * strength * (1 + np.abs(apart).max(initial=0)) ** 2
         hessian = within - cross.T @ following + stiffness * self.turns @ self.turns.T
+        if self.loadings is not None and directions.size:
+            score -= self.dispersion * (directions @ self.loadings).ravel()
+            hessian += self.dispersion * kron(np.eye(len(directions)), self.loadings)
         return Profile(following, score - self.link_score @ following, hessian)
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 from ..._blocks.coordinates import Coordinates, LeverageBound, Standardiser
 from ..._blocks.moments import moments
 from ..._blocks.outcome import Outcome
+from ..._blocks.predictor import Sample
 from ..._blocks.sums import Likelihood
 from ..._blocks.weights import weights_from_variance
 from ..._solvers.quadratic import polar
@@ -24,6 +25,9 @@ MAX_LEVERAGE, DISTANCES = 0.02, (50, 1000)
 # The bulk of a column lies between these quantiles. The search for far rows starts without those
 # that are this many times its width outside it.
 BULK, FENCE = [0.02, 0.98], 5.0
+# How far one unusual row is expected to lie from the others, in standard deviations of an index.
+# The prior that says so is negligible for a value that this many rows share.
+SHIFT, MANY_ROWS = 1.5, 50
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,9 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
     sample = replace(sample, weight=sample.weight * scale).take(order)
     likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
     return Prepared(
-        Problem(sample, likelihood, settings.bandwidth),
+        Problem(
+            sample, likelihood, settings.bandwidth, _rarity(found, sample, kept[: len(kept) - r])
+        ),
         replace(standardise, weight_scale=scale),
         order,
         kept[: len(kept) - r],
@@ -132,6 +138,8 @@ def _working_scale(
                 bulk.mean,
                 bulk.covariance + exact * np.outer(shrink, shrink) / len(X),
             )
+            # The pilot may have missed the rare values of a column that is not counted.
+            covariance += np.diag(~counted * np.maximum(exact - covariance, 0).diagonal())
         matrix = np.zeros_like(covariance)
         for part in slice(q), slice(q, None):
             matrix[part, part] = _inverse_root(covariance[part, part])
@@ -186,6 +194,23 @@ def _singles(
     references = (feature == factors[:, None]).astype(float)
     columns = np.vstack([np.eye(len(kept)), references[references.sum(axis=1) > 1]])
     return columns @ root / np.sqrt(((columns @ covariance) * columns).sum(axis=1))[:, None]
+
+
+def _rarity(found: Survey, sample: Sample, features: np.ndarray) -> np.ndarray | None:
+    """A prior precision (q, q) on the loadings of features that vary in only a few rows.
+
+    Those rows alone set such a loading, and a curved link could throw them anywhere. If m rows
+    carry a feature, its kurtosis is about N / m, and their shift gets the variance m·SHIFT².
+    """
+    x, n_rows = sample.x, found.n_samples
+    distance = np.einsum("qn,qn->n", x, x) * sample.weight
+    far = distance > max(10 * len(x), n_rows / MANY_ROWS)
+    kurtosis = x[:, far] * distance[far] @ x[:, far].T / len(sample)
+    for j in np.flatnonzero(found.encoding.is_discrete[features]):
+        if x[j].var() < 0.5:  # the pilot has missed its rare value
+            low, high = found.encoding.dummies.get(features[j], (0, 1))
+            kurtosis[j, j] = (high - low) ** 2 / found.variance[features[j]]
+    return kurtosis @ kurtosis / (n_rows * SHIFT**2) if kurtosis.any() else None
 
 
 def _shuffle(x: np.ndarray, y: np.ndarray) -> np.ndarray:

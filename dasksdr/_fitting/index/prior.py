@@ -65,6 +65,7 @@ class Prior:
     hyperparameters: np.ndarray  # the levels, then the decays
     shifts: np.ndarray  # (k,)
     chosen: np.ndarray  # the positions among the candidates of the functions in use
+    loadings: np.ndarray | None = None  # (q, q) the precision of each direction
 
     @classmethod
     def flat(cls, d: int, k: int) -> "Prior":

@@ -35,7 +35,7 @@ class State(NamedTuple):
 
     def evaluation(self, parameters: Parameters, sums: Sums) -> Evaluation:
         precision = self.dispersion * self.prior.precision(parameters)
-        return Evaluation(parameters, sums, precision, self.dispersion)
+        return Evaluation(parameters, sums, precision, self.dispersion, self.prior.loadings)
 
 
 class Fitted(NamedTuple):
@@ -54,6 +54,7 @@ class Problem:
     sample: Sample
     likelihood: Likelihood
     bandwidth: float | None = None  # the user's, which fixes the penalty
+    loading_precision: np.ndarray | None = None  # (q, q) on the directions of a curved link
     design_effect: float = 1.0  # how many times the variance of a score is that of independent rows
 
     def __len__(self) -> int:

@@ -73,8 +73,13 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
 def relinked(problem: Problem, directions: np.ndarray, eta: np.ndarray, steps: int = 2) -> State:
     """A curved link on these directions, by one scoring step from the predictor `eta`."""
     sample, d, k = problem.sample, len(directions), problem.n_outputs
+    if problem.loading_precision is not None:
+        # A start knows nothing of rare features, and could leave their rows in a wrong basin.
+        shrinking = np.eye(problem.n_features) + problem.loading_precision
+        directions = np.linalg.solve(shrinking, directions.T).T
     directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
     prior = Prior.flat(d, k).choosing(1e300, most_functions(len(problem), d, k))
+    prior = replace(prior, loadings=problem.loading_precision)
     basis = replace(Basis.over(directions @ sample.x[:, :2000]), degrees=prior.degrees)
     point = Parameters(directions, basis, np.zeros((k, 1 + len(sample.z) + d + len(basis))))
     point.coefficients[:, 0] = (eta if sample.offset is None else eta - sample.offset).mean(axis=1)
