@@ -195,7 +195,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             trial._fit_survey(found, announce)
         trial.n_reads_ = found.rows.n_reads
         del trial._pilot
-        self.__dict__ = vars(trial)
+        self.__dict__ = trial.__dict__
         return self
 
     def _fit_survey(self, found: Survey, announce: Callable[[str], None]) -> None:

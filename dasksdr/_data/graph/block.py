@@ -34,5 +34,11 @@ class Block:
 
     def take(self, rows: slice | np.ndarray) -> "Block":
         """The given rows, by slice, mask or positions."""
-        taken: dict[str, Any] = {name: value[rows] for name, value in self.arrays().items()}
+        taken: dict[str, Any]
+        if isinstance(rows, slice):
+            taken = {name: value[rows] for name, value in self.arrays().items()}
+        else:  # NumPy's take is several times faster than indexing
+            rows = np.asarray(rows)
+            positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+            taken = {name: value.take(positions, axis=0) for name, value in self.arrays().items()}
         return replace(self, **taken)

@@ -1,5 +1,11 @@
-"""Notice data that change between reads, by sums that do not depend on the order of the rows."""
+"""Notice data that change between reads, by sums that do not depend on the order of the rows.
 
+Each column is summed with y − shift as the multiplier, which also tells if y is paired with other
+rows. The shift keeps that positive, so that every row counts. It is known only after the first
+read, which therefore keeps the two terms apart.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,36 +16,56 @@ from .block import Block
 _TOLERANCE = 1e-8
 
 
-class Fingerprint(NamedTuple):
-    """Column sums, plain and times y, which also tell if y is paired with other rows."""
+class ColumnSums(NamedTuple):
+    """Of usable rows: times 1 in the first row of each array, and times y in the second."""
 
     sums: np.ndarray
     sizes: np.ndarray  # about the sums of the terms' absolute values
 
-
-@np.errstate(over="ignore", invalid="ignore")
-def fingerprint(block: Block) -> Fingerprint | None:
-    """Of rows that are all usable."""
-    if not len(block):
-        return None
-    columns = [block.X, block.y]
-    if block.weight is not None:
-        columns.append(block.weight[:, None])
-    if block.groups is not None:
-        columns.append(block.groups.astype(np.float64)[:, None])
-    step = len(block) // 64 + 1
-    factors = np.ones(len(block)), np.ascontiguousarray(block.y[:, 0])
-    sums = np.concatenate([factor @ values for factor in factors for values in columns])
-    sizes = [step * abs(factor[::step]) @ abs(v[::step]) for factor in factors for v in columns]
-    return Fingerprint(sums, np.concatenate(sizes) + abs(sums))
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def of(cls, block: Block) -> "ColumnSums":
+        multipliers = np.ones(len(block)), np.ascontiguousarray(block.y[:, 0])
+        sums = np.array([_sums(block, multiplier) for multiplier in multipliers])
+        step = len(block) // 64 + 1
+        few = np.abs(np.hstack(_columns(block.take(slice(None, None, step)))))
+        sizes = step * np.abs([multiplier[::step] for multiplier in multipliers]) @ few
+        return cls(sums, sizes + np.abs(sums))
 
 
-def check_unchanged(expected: Fingerprint, found: Fingerprint | None) -> None:
-    if found is None or not np.all(abs(found.sums - expected.sums) <= _TOLERANCE * expected.sizes):
-        raise changed_data()
+@dataclass(frozen=True)
+class Fingerprint:
+    shift: float
+    expected: np.ndarray
+    tolerance: np.ndarray
+
+    @classmethod
+    def of(cls, first: ColumnSums, y_least: float, y_greatest: float) -> "Fingerprint":
+        shift = y_least - (y_greatest - y_least or 1.0)
+        return cls(shift, [-shift, 1] @ first.sums, _TOLERANCE * ([abs(shift), 1] @ first.sizes))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def measure(self, block: Block) -> np.ndarray:
+        sums = _sums(block, block.y[:, 0] - self.shift)
+        if np.any(~np.isfinite(sums) & np.isfinite(self.tolerance)):
+            raise _changed()  # at once, as the kernels take only finite values
+        return sums
+
+    def check(self, total: np.ndarray) -> None:
+        if np.any(np.abs(total - self.expected) > self.tolerance):
+            raise _changed()
 
 
-def changed_data() -> ValueError:
+def _columns(block: Block) -> list[np.ndarray]:
+    others = [values for values in (block.weight, block.groups) if values is not None]
+    return [block.X, block.y, *(np.asarray(values, np.float64)[:, None] for values in others)]
+
+
+def _sums(block: Block, multiplier: np.ndarray) -> np.ndarray:
+    return np.concatenate([multiplier @ values for values in _columns(block)])
+
+
+def _changed() -> ValueError:
     return ValueError(
         "The data changed between two reads, as they do if a file is being rewritten, or if they "
         "are computed with unseeded random numbers or paired by position after a shuffle. They "

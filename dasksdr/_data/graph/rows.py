@@ -15,7 +15,7 @@ from ..inputs.values import MISSING_GROUP, rows_with_nan
 from . import chunking
 from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
-from .fingerprint import Fingerprint, changed_data, check_unchanged, fingerprint
+from .fingerprint import Fingerprint
 from .gather import Gathered, check_indexes
 from .reduction import add_up
 from .tiling import Tiling
@@ -84,9 +84,8 @@ class Rows:
         return self.map(_drop_incomplete)
 
     def expecting(self, expected: Fingerprint) -> "Rows":
-        """Every later read of lazy data raises unless the rows have this fingerprint."""
-        checkable = self.lazy and np.isfinite(expected.sizes).all()
-        return replace(self, expected=(len(self.steps), expected)) if checkable else self
+        """Every later read raises unless the rows have this fingerprint."""
+        return replace(self, expected=(len(self.steps), expected))
 
     def encoded(self, encoding: Encoding, classes: np.ndarray | None = None) -> "Rows":
         """With X in encoded columns, and y as positions among the `classes`, if there are any."""
@@ -126,11 +125,10 @@ class Rows:
 
         Blocks may be empty. With a single block, `combine` may not be called.
         """
-        checked_after, expected = self.expected or (None, None)
-        job = _Job(self.steps, func, combine, checked_after, self.max_rows)
+        job = _Job(self.steps, func, combine, self.expected, self.max_rows)
         result, found = self._run(job, name)
-        if expected is not None:
-            check_unchanged(expected, found)
+        if self.expected and found is not None:
+            self.expected[1].check(found)
         return result
 
     def _run(self, job: "_Job[T]", name: str) -> "_Result[T]":
@@ -180,7 +178,7 @@ class _Position:
         return numbers
 
 
-_Result = tuple[T, Fingerprint | None]
+_Result = tuple[T, np.ndarray | None]  # and the rows' part of the fingerprint
 
 
 @dataclass(frozen=True)
@@ -188,7 +186,7 @@ class _Job(Generic[T]):
     steps: tuple[Step, ...]
     func: Callable[[Block], T]
     combine: Callable[[list[T]], T]
-    checked_after: int | None
+    expected: tuple[int, Fingerprint] | None
     max_rows: int | None
 
     def __call__(self, block: Block) -> _Result[T]:
@@ -205,15 +203,12 @@ class _Job(Generic[T]):
         return reduce(lambda total, part: _combine(self.combine, [total, part]), results)
 
     def _apply(self, block: Block) -> _Result[T]:
-        found = None
-        for step in self.steps[: self.checked_after]:
+        before, fingerprint = self.expected or (0, None)
+        for step in self.steps[:before]:
             block = step(block)
-        if self.checked_after is not None:
-            found = fingerprint(block)
-            if found is not None and not np.isfinite(found.sums).all():
-                raise changed_data()  # at once, as the kernels take only finite values
-            for step in self.steps[self.checked_after :]:
-                block = step(block)
+        found = None if fingerprint is None else fingerprint.measure(block)
+        for step in self.steps[before:]:
+            block = step(block)
         return self.func(block), found
 
 

@@ -7,6 +7,7 @@ a result that does not depend on the blocks.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Extras:
 
         def boosts(block: Block) -> np.ndarray:
             chances = self._chances(block, totals, factors_of(block), per_level)
-            return np.where(chances > share, chances, 0.0)
+            return np.where(chances > share, np.minimum(chances, 1), 0.0)
 
         extra = [block.take(lots(block, self.seed + 1) < boosts(block)) for block in offered]
         if not any(extra):
@@ -55,10 +56,9 @@ class Extras:
     def _chances(
         self, block: Block, totals: LevelMoments, factors: list[Factor], per_level: float
     ) -> np.ndarray:
-        heavy = 0 if block.weight is None else HEAVY_SHARE * self.size / totals.moments.weight
-        rates = np.full(len(block), float(heavy))
+        rates: Any = 0 if block.weight is None else HEAVY_SHARE * self.size / totals.moments.weight
         for factor in factors:
             with np.errstate(divide="ignore"):
                 by_level = per_level / totals.weights(factor.keys)
-            np.maximum(rates, by_level[factor.positions], out=rates)
-        return np.minimum(rates if block.weight is None else rates * block.weight, 1)
+            rates = np.maximum(rates, by_level[factor.positions])
+        return rates * (np.ones(len(block)) if block.weight is None else block.weight)

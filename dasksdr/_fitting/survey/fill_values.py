@@ -64,7 +64,7 @@ def _is_code(value: float) -> bool:
 
 def refuse_fill_values(place: Callable[[int], str], ranges: np.ndarray, sample: np.ndarray) -> None:
     """For columns with these `ranges` (2, p), of which `sample` has some rows."""
-    for j in np.flatnonzero(np.abs(ranges).max(axis=0) >= _LEAST_CODE):
+    for j in np.flatnonzero(np.abs(ranges).max(axis=0) >= _LEAST_CODE).tolist():
         least, greatest = ranges[:, j].tolist()
         if not (may_be_fill_value(least) or may_be_fill_value(greatest)):
             continue

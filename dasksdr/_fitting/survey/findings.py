@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._blocks.moments import Moments, Range, moments
 from ..._data.graph.block import Block
-from ..._data.graph.fingerprint import Fingerprint, fingerprint
+from ..._data.graph.fingerprint import ColumnSums
 from ..._data.graph.reduction import add_up
 from ..._data.inputs.levels import Levels, factorise
 from ..._data.inputs.values import MISSING_GROUP
@@ -30,7 +30,7 @@ class Findings(NamedTuple):
     y_range: Range | None
     levels: dict[int, Levels]
     faults: Faults
-    fingerprint: Fingerprint | None
+    sums: ColumnSums | None
     usable_chunks: list[int]
     blank: dict[tuple[int, ...], int]  # the blocks that had each set of cells with nothing but NaN
     samples: list[Block]
@@ -42,6 +42,7 @@ class Inspector:
     sampler: Sampler
     extras: Extras
     places: Places = field(repr=False)
+    lazy: bool  # or else the data cannot change
     diagonal: bool
     classes: Classes
     absent: tuple[int, ...] | None  # the cells to leave out; None to go by each block's own
@@ -64,7 +65,8 @@ class Inspector:
             faults, mask = find_faults(block)
             picked, usable = (np.cumsum(mask) - 1)[picked[mask[picked]]], block.take(mask)
             X, y = self._moments(usable)
-        sums = fingerprint(usable)
+        sums = ColumnSums.of(usable) if self.lazy else None
+        y_range = Range.of(usable.y)
         if self.classes is True and not usable.y_levels:
             usable = self._with_labels(usable)
         factors = factors_of(usable)
@@ -74,7 +76,7 @@ class Inspector:
             totals,
             y,
             Range.of(usable.X),
-            Range.of(usable.y),
+            y_range,
             all_levels(usable),
             faults,
             sums,

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._blocks.moments import Moments, moments
 from ..._data.graph.block import Block
+from ..._data.graph.fingerprint import Fingerprint
 from ..._data.graph.rows import Rows
 from ..._data.inputs.encoding import Encoding, encode_classes
 from ..._data.inputs.levels import Levels, plain
@@ -64,7 +65,7 @@ def survey(
 
     def read(n_runs: int, absent: tuple[int, ...] | None) -> Findings:
         sampler, extras = Sampler(rows.tiling.chunks, n_runs, seed), Extras(size, seed)
-        inspector = Inspector(sampler, extras, places, not covariance, classes, absent)
+        inspector = Inspector(sampler, extras, places, rows.lazy, not covariance, classes, absent)
         return rows.reduce(inspector, inspector.combine, name="survey")
 
     found = read(size, None if rows.headings.dims else ())
@@ -224,8 +225,10 @@ def _usable_rows(rows: Rows, found: Findings, absent: tuple[int, ...]) -> Rows:
     rows = rows.map(partial(zero_cells, absent)) if absent else rows
     rows = rows.complete() if found.faults.incomplete_rows else rows
     rows = rows.map(_drop_weightless) if found.faults.weightless_rows else rows
-    assert found.fingerprint is not None
-    return rows.expecting(found.fingerprint)
+    if found.sums is None or found.y_range is None:
+        return rows
+    least, greatest = found.y_range
+    return rows.expecting(Fingerprint.of(found.sums, least[0], greatest[0]))
 
 
 def _drop_weightless(block: Block) -> Block:

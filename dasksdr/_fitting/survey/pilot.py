@@ -58,7 +58,12 @@ class Sampler:
 def lots(block: Block, seed: int) -> np.ndarray:
     """For each row, a uniform random number that depends only on the row's number."""
     assert block.numbers is not None
-    return hash_array(block.numbers + (seed << 32)) * 2.0**-64
+    # Two multiplications mix well enough, in a third of the time that pandas' hash takes.
+    bits = (block.numbers + (seed << 32)).view(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> np.uint64(32)
+    bits *= np.uint64(0xD6E8FEB86659FD93)
+    return bits.view(np.int64) * 2.0**-64 + 0.5
 
 
 def join_blocks(blocks: list[Block]) -> Block:
