@@ -16,11 +16,13 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 
 import dasksdr
-from dasksdr import MAVE, OPG, PHD, SAVE, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
+from dasksdr import OPG, PHD, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
+from dasksdr._blocks.families import Family
 from dasksdr._data.stores.model_store import write_model
-from dasksdr._estimators.saving import from_dataset
+from dasksdr._estimators import ESTIMATOR_MODULES
+from dasksdr._estimators.saving import from_dataset, schema
 
-ESTIMATORS = [SemiparametricSDR, SparseSemiparametricSDR, MAVE, OPG, SIR, LassoSIR, SAVE, PHD]
+ESTIMATORS = [getattr(dasksdr, name) for name in ESTIMATOR_MODULES]
 STORED = Path(__file__).parent / "stored"
 
 
@@ -31,6 +33,15 @@ def table(n=600):
 
 
 X, Y = table()
+
+
+def outcome(kind, y=Y):
+    """The kind of y that an estimator takes."""
+    if kind.__name__ == "SDRClassifier":
+        return pd.cut(y, [-np.inf, 0, 2, np.inf], labels=["low", "middle", "high"]).astype(str)
+    if kind.__name__ == "SurvivalSDR":
+        return pd.DataFrame({"time": np.exp(-y / 3), "event": np.arange(len(y)) % 4 > 0})
+    return y
 
 
 def assert_same(ours, theirs):
@@ -48,6 +59,8 @@ def assert_same(ours, theirs):
         assert_same(ours.get_state(legacy=False), theirs.get_state(legacy=False))
     elif is_dataclass(theirs):
         assert_same(*([getattr(record, f.name) for f in fields(ours)] for record in (ours, theirs)))
+    elif isinstance(theirs, Family):
+        assert ours.name == theirs.name
     elif isinstance(theirs, dict):
         assert ours.keys() == theirs.keys()
         assert_same([ours[key] for key in theirs], list(theirs.values()))
@@ -83,7 +96,7 @@ def reload(path):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return {kind: kind().fit(X, Y) for kind in ESTIMATORS}
+    return {kind: kind().fit(X, outcome(kind)) for kind in ESTIMATORS}
 
 
 @pytest.fixture(scope="module")
@@ -99,8 +112,19 @@ def test_nothing_is_lost(fitted, folder, kind):
     model, loaded = fitted[kind], dasksdr.load(folder / kind.__name__)
     assert_same(loaded, model)
     assert_same(results(pickle.loads(pickle.dumps(loaded)), X), results(model, X))
-    assert_array_equal(clone(loaded).fit(X, Y).components_, model.components_)
+    assert_array_equal(clone(loaded).fit(X, outcome(kind)).components_, model.components_)
     xr.testing.assert_identical(loaded.to_xarray(), model.to_xarray())
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_the_schema_lists_every_fitted_attribute(fitted, kind):
+    assert {name for name in vars(fitted[kind]) if name.endswith("_")} <= schema.ATTRIBUTES.keys()
+
+
+def test_the_schema_lists_every_field():
+    for record in schema.RECORDS.values():
+        if is_dataclass(record.kind) and record.parts is None:
+            assert set(record.fields.split()) == {field.name for field in fields(record.kind)}
 
 
 def test_a_new_process_gives_identical_results(fitted, folder):
@@ -118,7 +142,7 @@ def test_a_new_process_gives_identical_results(fitted, folder):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_a_model_is_small_and_holds_no_rows(kind):
     features, y = table(20_000)
-    model = kind(n_components=1).fit(features, y)
+    model = kind(n_components=1).fit(features, outcome(kind, y))
     dataset = model.to_xarray()
     assert dataset.nbytes + len(json.dumps(dataset.attrs)) < 50_000
     assert len(pickle.dumps(model)) < 50_000
@@ -254,7 +278,7 @@ def test_a_newer_version_is_refused(folder, path):
     metadata = json.loads((path / "zarr.json").read_text())
     metadata["attributes"]["dasksdr"]["version"] += 1
     (path / "zarr.json").write_text(json.dumps(metadata))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         dasksdr.load(path)
 
 

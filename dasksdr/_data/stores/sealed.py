@@ -31,7 +31,7 @@ from .location import Location
 from .overwrite import replacing
 from .stored import Stored, changed_store, unseen_store
 
-VERSIONS = {"data": 2, "model": 1}
+VERSIONS = {"data": 2, "model": 2}
 
 
 @dataclass(frozen=True)
