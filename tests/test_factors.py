@@ -262,3 +262,18 @@ def test_classes(labels, classes, monkeypatch):
 def test_bad_labels(y, classes, message):
     with pytest.raises(ValueError, match=message):
         run(DUMMIES, y, classes=classes)
+
+
+def test_numbers_held_as_objects_give_whole_classes():
+    classes = run(DUMMIES, cycle(3, 1), classes=True).classes
+    assert (classes.tolist(), classes.dtype.kind) == ([1, 3], "i")
+
+
+def test_levels_from_parquet_on_a_cluster(tmp_path, client, monkeypatch):
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 100)
+    lazy(FRAME.assign(y=Y, dose=FRAME.dose.astype(int))).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path).astype({"dose": "category"})
+    found = run(frame[list(FRAME)], frame.y, keep_chunks=True)
+    assert found.encoding.levels == {1: ("east", "north", "west"), 3: (2, 5, 10)}
+    assert_array_equal(collect(found.rows)[:, :4], DUMMIES[:, :4])
+    assert found.rows.n_reads == 3  # to count the rows, to survey them and to collect them

@@ -146,6 +146,8 @@ def test_arrow_and_polars():
         model.transform(table.select([*"cba"]))
     with pytest.raises(ValueError, match=r"LazyFrame.*collect"):
         model.transform(pl.from_pandas(frame).lazy())
+    with pytest.raises(ValueError, match=r"RecordBatchReader.*read_all"):
+        model.transform(table.to_reader())
     model.set_output(transform="polars")
     cube = xr.DataArray(frame).chunk(100)
     for data in (pl.from_pandas(frame), dd.from_pandas(frame, npartitions=2), cube):

@@ -5,21 +5,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# The methods that load polars' lazy frames, and pyarrow's datasets and readers.
+_LOADERS = ("collect", "to_table", "read_all")
+
 
 def is_arrow(data: Any) -> bool:
-    return any(
-        hasattr(data, name) for name in ("__arrow_c_stream__", "__arrow_c_array__", "collect")
-    )
+    names = ("__arrow_c_stream__", "__arrow_c_array__", *_LOADERS)
+    return any(hasattr(data, name) for name in names)
 
 
 def arrow_columns(data: Any, role: str) -> tuple[list[tuple[str | None, Any]], bool]:
     """The names and values, without a copy where possible; and whether it is a lone column."""
     import pyarrow as pa  # it comes with Dask's frames
 
-    if hasattr(data, "collect"):
+    if loader := next((name for name in _LOADERS if hasattr(data, name)), None):
         raise ValueError(
             f"{role} is a {type(data).__name__}, which cannot be read a block at a time. Pass "
-            f"{role}.collect() if it fits in memory, or write it to Parquet and open that with "
+            f"{role}.{loader}() if it fits in memory, or write it to Parquet and open that with "
             "dask.dataframe.read_parquet."
         )
     # The order of polars' plain categories is only that in which it met them.

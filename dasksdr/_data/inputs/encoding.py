@@ -68,7 +68,7 @@ class Encoding:
         self,
         X: np.ndarray,
         found: dict[int, Levels],
-        unused: Callable[[], np.ndarray | bool] = bool,
+        unused: Callable[[], np.ndarray | bool] = lambda: False,
     ) -> np.ndarray:
         """The columns, from features as they were read, with codes in the columns of `found`.
 

@@ -174,7 +174,9 @@ def _typed(levels: Levels, rows: Rows) -> np.ndarray:
     labels = levels.labels
     if not all(isinstance(label, int | float) for label in labels):
         return labels
-    return np.array(labels.tolist(), dtype=rows.y_dtype)
+    # Numbers that came as objects were read as floats, and are whole.
+    untyped = None if levels.categorical else np.int64
+    return np.array(labels.tolist(), dtype=untyped if rows.y_dtype is None else rows.y_dtype)
 
 
 def _encoded_moments(
