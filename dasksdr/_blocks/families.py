@@ -98,6 +98,18 @@ class Poisson(Family):
         return Working(2 * (_entropy_term(y, mean) - residual), residual, mean)
 
 
+class Cox(Poisson):
+    """y is whether a row's event was seen, and η its log relative hazard. See `hazards`."""
+
+    name = "cox"
+
+    def start(self, mean: np.ndarray, n_rows: int) -> np.ndarray:
+        return np.zeros_like(mean)  # the cohort's own hazard
+
+    def saturated(self, y: np.ndarray) -> np.ndarray:
+        return np.where(y > 0, np.inf, -np.inf)
+
+
 class Multinomial(Family):
     """One output for each class, none of them a reference; y holds their indicators."""
 
@@ -124,4 +136,4 @@ def _entropy_term(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return y * np.log(np.where(y > 0, y / mean, 1.0))
 
 
-FAMILIES = {family.name: family() for family in (Gaussian, Binomial, Poisson, Multinomial)}
+FAMILIES = {family.name: family() for family in (Gaussian, Binomial, Poisson, Cox, Multinomial)}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .clock import Clock
 from .families import Family
 
 
@@ -22,9 +23,12 @@ class Outcome:
     knots: np.ndarray | None = None  # (k, ramps + 1, 1), in the units of the responses
     mixing: np.ndarray | None = None  # (outputs, 1 + k + ramps), with a constant first
     unmixing: np.ndarray | None = None  # (k, outputs)
+    clock: Clock | None = None  # if y is a time and an event; the responses are events by period
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
         """The responses (outputs, n) of y (n, k)."""
+        if self.clock is not None:
+            return self.clock.events(y)
         if self.n_classes:
             return (np.arange(self.n_classes)[:, None] == y.T).astype(float)
         responses = (y.T - self.centre) / self.scale

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,22 +27,29 @@ class Sample:
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
-        arrays: Any = ([getattr(part, field.name) for part in parts] for field in fields(cls))
-        joined: Any = (None if a[0] is None else np.concatenate(a, axis=-1) for a in arrays)
-        return cls(*joined)
+        arrays = {name: [getattr(part, name) for part in parts] for name in parts[0]._arrays()}
+        joined: Any = {name: np.concatenate(a, axis=-1) for name, a in arrays.items()}
+        return replace(parts[0], **joined)
 
     def __len__(self) -> int:
         return len(self.weight)
 
-    def take(self, rows: slice | np.ndarray) -> "Sample":
-        arrays: Any = (getattr(self, field.name) for field in fields(self))
-        taken: Any = (a if a is None else np.ascontiguousarray(a[..., rows]) for a in arrays)
-        return Sample(*taken)
+    def take(self, rows: slice | np.ndarray) -> Self:
+        arrays = self._arrays().items()
+        taken: Any = {name: np.ascontiguousarray(a[..., rows]) for name, a in arrays}
+        return replace(self, **taken)
 
     @cached_property
-    def tiles(self) -> list["Sample"]:
+    def tiles(self) -> list[Self]:
         slices = tiles_of(len(self))
         return [self] if len(slices) == 1 else [self.take(rows) for rows in slices]
+
+    def design(self, parameters: "Parameters", sloped: bool = True) -> "Design":
+        return Design(parameters, self.x, self.z, self.offset, sloped)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: value for name, value in values if isinstance(value, np.ndarray)}
 
 
 def tiles_of(n_rows: int, most: int = TILE_ROWS) -> list[slice]:
@@ -125,7 +132,7 @@ class Design:
 
     @classmethod
     def of(cls, parameters: Parameters, rows: Sample, sloped: bool = True) -> "Design":
-        return cls(parameters, rows.x, rows.z, rows.offset, sloped)
+        return rows.design(parameters, sloped)
 
     @cached_property
     def adjustment(self) -> np.ndarray:
@@ -145,6 +152,10 @@ class Design:
     def by_row(self, factor: np.ndarray) -> np.ndarray:
         """Σ factor·∂η over the outputs, as (parameters, n)."""
         return self._stack(factor, self.along_indices(factor))
+
+    def scores(self, residual: np.ndarray) -> np.ndarray:
+        """Each row's score, as (parameters, n), from the weighted residuals."""
+        return self.by_row(residual)
 
     def of_output(self, output: int, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The parameters that one output depends on, and factor·∂η in them, for a factor (n,)."""

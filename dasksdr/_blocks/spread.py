@@ -66,7 +66,7 @@ def spread_of(family: Family, rows: Sample, design: Design, working: Working) ->
         column[0] = working.weight[0]
         if working.coupling is not None:
             column -= working.coupling * working.coupling[0]
-        units = UnitScores.of(rows.units, design.by_row(working.residual), design.by_row(column))
+        units = UnitScores.of(rows.units, design.scores(working.residual), design.by_row(column))
     slopes = np.einsum("kan,kbn->ab", gradient * working.weight[:, None], gradient)
     if working.coupling is not None:
         shared = design.along_indices(working.coupling)

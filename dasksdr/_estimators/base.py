@@ -63,6 +63,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     _max_dense_features: ClassVar[int] = 2_000
     # Whether y holds class labels: never, always, or ("auto") if it is text or categorical.
     _classes: ClassVar[Classes] = False
+    # Whether y is a time and an event. Censoring can look like a constant or like a fill value.
+    _censored: ClassVar[bool] = False
 
     n_components: int | str
     missing: str
@@ -221,6 +223,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             covariance=self._dense,
             seed=self._seed,
             classes=self._classes,
+            check_y=not self._censored,
         )
         self._check_columns(len(found.mean))
         self._check_length(found)
@@ -234,7 +237,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         if found.classes is not None:
             self.classes_ = found.classes
-        constant = np.flatnonzero(np.diag(found.y_covariance) == 0)
+        constant = np.flatnonzero((np.diag(found.y_covariance) == 0) & (not self._censored))
         self.constant_responses_ = {int(j): float(found.y_mean[j]) for j in constant}
         self.response_headings_ = rows.y_headings
         self.n_features_in_ = rows.n_features
@@ -249,7 +252,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.dimension_evidence_: pd.DataFrame | None = None
         self.mean_ = found.mean
         self.scale_ = feature_scale(found.variance)
-        found = varying_responses(found)
+        found = varying_responses(found) if len(constant) else found
         self._pilot = found.pilot  # only while the fit lasts
         return found
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..._blocks.basis import MAX_DEGREE, MAX_ORDER, Basis
+from ..._blocks.clock import Clock
 from ..._blocks.coordinates import Coordinates
 from ..._blocks.families import FAMILIES, Family
 from ..._blocks.outcome import Outcome
@@ -55,6 +56,8 @@ ATTRIBUTES: dict[str, Dims] = {
     "converged_": NUMBER,
     "bandwidth_": NUMBER,
     "weighted_": NUMBER,
+    "n_events_": PACKED,
+    "follow_up_": PACKED,
     "y_is_1d_": NUMBER,
     "history_": ("iteration",),
     "dimension_evidence_": ("dimension",),
@@ -109,7 +112,8 @@ _INFERENCE = "features scale estimate covariance n_groups n_supported n_tested"
 RECORDS = {
     "Model": Record(Model, "coordinates outcome parameters limits covariance n_units"),
     "Coordinates": Record(Coordinates, "columns mean matrix n_features n_controls"),
-    "Outcome": Record(Outcome, "family centre scale n_classes knots mixing unmixing"),
+    "Outcome": Record(Outcome, "family centre scale n_classes knots mixing unmixing clock"),
+    "Clock": Record(Clock, "starts ends hazards ramps"),
     "Family": Record(Family, "name", lambda name: known(name, FAMILIES)),
     "Parameters": Record(Parameters, "directions basis coefficients"),
     "Basis": Record(Basis, "centre scale means degrees", _basis),

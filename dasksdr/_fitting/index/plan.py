@@ -1,5 +1,6 @@
 """The plan of a fit: all choices on the pilot, then rounds over all the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -59,7 +60,9 @@ class Tuned(NamedTuple):
     on_pilot: bool  # whether the pilot shows every direction
 
 
-def fit_index_model(found: Survey, settings: Settings) -> Fit:
+def fit_index_model(
+    found: Survey, settings: Settings, prepare: Callable[..., Prepared] = prepare
+) -> Fit:
     prepared = prepare(found, settings, settings.features(len(found.mean)))
     prepared, choice = choose_model(found, prepared, settings)
     tuned = tune(found, prepared, choice, settings)

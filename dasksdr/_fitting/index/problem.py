@@ -117,7 +117,19 @@ class Problem:
         return replace(self, sample=replace(sample, units=units), design_effect=effect)
 
     def residual(self, parameters: Parameters) -> np.ndarray:
-        return self.likelihood.working(self.sample, self.eta(parameters)).residual
+        return self.working(self.eta(parameters)).residual
+
+    def working(self, eta: np.ndarray) -> Working:
+        """For η at all the rows. Only this and `mean` know how to read a bare η."""
+        return self.likelihood.working(self.sample, eta)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return self.likelihood.family.mean(eta)
+
+    def r_squared(self, eta: np.ndarray) -> float:
+        y, weight = self.sample.y, self.sample.weight
+        total = np.sum(np.square(y - (y @ weight / weight.sum())[:, None]) @ weight)
+        return float(1 - np.sum(np.square(y - self.mean(eta)) @ weight) / (total + 1e-300))
 
     def eta(self, parameters: Parameters) -> np.ndarray:
         return np.hstack([Design.of(parameters, rows, False).eta for rows in self.sample.tiles])

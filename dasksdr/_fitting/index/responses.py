@@ -10,6 +10,7 @@ from ..._blocks.outcome import Outcome
 from ..._solvers.quadratic import leading
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
+from ..survival.cells import set_clock
 from .settings import Settings
 
 # The central subspace is the mean subspace of ramps between these quantiles of y.
@@ -25,6 +26,10 @@ CROWDED = 0.78
 
 def choose_outcome(found: Survey, settings: Settings) -> Outcome:
     y, (lowest, highest) = found.pilot.y, found.y_range
+    if settings.family == "cox":
+        clock = set_clock(found.pilot, proportional=not settings.central)
+        zero = np.zeros((len(clock.hazards), 1))
+        return Outcome(FAMILIES["cox"], zero, zero + 1, clock=clock)
     if settings.central and len(settings.controls):
         raise ValueError(
             "Controls add to the mean of y, so they cannot be used with subspace='central'. "
@@ -65,7 +70,7 @@ def choose_outcome(found: Survey, settings: Settings) -> Outcome:
 
 def is_a_class(found: Survey, outcome: Outcome) -> bool:
     """Whether y's variance follows from its mean."""
-    return outcome.family.name == "multinomial" or (
+    return outcome.family.name in ("multinomial", "cox") or (
         outcome.family.name == "binomial" and _has_two_values(found)
     )
 

@@ -98,7 +98,7 @@ def score_test(
         design = Design.of(point, rows)
         working = likelihood.working(rows, design.eta)
         if rows.units is not None:
-            return UnitScores.of(rows.units, *2 * [root @ design.by_row(working.residual)])
+            return UnitScores.of(rows.units, *2 * [root @ design.scores(working.residual)])
         return row_meat(rows, design, working, np.zeros(len(rows)), None if likelihood.exact else 0)
 
     meat, spare = running_total(map(variation, linear.sample.tiles)), np.inf

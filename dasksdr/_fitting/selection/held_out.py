@@ -72,22 +72,18 @@ class Folds:
         return eta
 
     def losses(self, eta: np.ndarray) -> np.ndarray:
-        return self.problem.likelihood.working(self.problem.sample, eta).deviance.sum(axis=0)
+        return self.problem.working(eta).deviance.sum(axis=0)
 
     def r_squared(self, eta: np.ndarray) -> float:
-        sample = self.problem.sample
-        errors = sample.y - self.problem.likelihood.family.mean(eta)
-        centred = sample.y - (sample.y @ sample.weight / sample.weight.sum())[:, None]
-        total = np.sum(np.square(centred) @ sample.weight)
-        return float(1 - np.sum(np.square(errors) @ sample.weight) / (total + 1e-300))
+        return self.problem.r_squared(eta)
 
     def compare(self, smaller: np.ndarray, larger: np.ndarray) -> Comparison:
         """The paired gain of the second predictor over the first."""
-        sample, family = self.problem.sample, self.problem.likelihood.family
+        sample, mean = self.problem.sample, self.problem.mean
         gains = self.losses(smaller) - self.losses(larger)
         # A few rows where the two part widely would hide a real gain in its standard error.
         # Capping them looks only at the predictions, so the comparison stays fair.
-        gap = ((smaller - larger) * (family.mean(smaller) - family.mean(larger))).sum(axis=0)
+        gap = ((smaller - larger) * (mean(smaller) - mean(larger))).sum(axis=0)
         gap = np.abs(gap) * sample.weight + 1e-300
         capped = gains * np.minimum(np.quantile(gap, UNCAPPED) / gap, 1)
         if sample.units is not None:

@@ -31,10 +31,10 @@ def residual_sums(
 ) -> Any:
     def of_tile(where: slice) -> Residuals:
         rows = standardise(block.take(where))
-        residual = likelihood.working(rows, Design.of(parameters, rows, False).eta).residual
-        slopes = np.hstack(
-            [residual.sum(axis=1)[:, None], residual @ rows.z.T, residual @ rows.x.T]
-        )
+        design, shape = Design.of(parameters, rows, False), parameters.coefficients.shape
+        residual = likelihood.working(rows, design.eta).residual
+        score = design.total(residual).reshape(shape)
+        slopes = np.hstack([score[:, : parameters.linear.start], residual @ rows.x.T])
         x = rows.x if len(rows.x) <= MAX_FEATURES_FOR_CURVES else rows.x[:0]
         return Residuals(len(rows), slopes, (residual[:, None] * x) @ x.T)
 

@@ -103,8 +103,7 @@ def _polish_starts(
 
 
 def _residuals(problem: Problem, eta: np.ndarray) -> np.ndarray:
-    likelihood = problem.likelihood
-    return (problem.sample.y - likelihood.family.mean(eta)) * np.sqrt(likelihood.precision)
+    return (problem.sample.y - problem.mean(eta)) * np.sqrt(problem.likelihood.precision)
 
 
 def agree(best: Optimum, other: Optimum) -> bool:

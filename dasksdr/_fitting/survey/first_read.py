@@ -56,6 +56,7 @@ def survey(
     seed: int,
     classes: Classes = False,
     check_fill_values: bool = True,
+    check_y: bool = True,
 ) -> Survey:
     """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p."""
     places, p = Places.of(rows), rows.n_features
@@ -93,7 +94,7 @@ def survey(
     X_range[:, list(levels)] = 0
     if check_fill_values:
         refuse_fill_values(places.X, X_range, pilot.X)
-    if check_fill_values and y_levels is None:
+    if check_fill_values and check_y and y_levels is None:
         refuse_fill_values(places.y, y_range, pilot.y)
     labels = class_weights = None
     if y_levels is not None:

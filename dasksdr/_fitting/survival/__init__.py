@@ -1,0 +1,1 @@
+"""What censored times need beyond the index model."""
