@@ -20,6 +20,7 @@ class Quadratic:
     dispersion: float  # the variance of the score is about this times the Hessian
     damping: float = 0.0  # added to the Hessian's diagonal
     cluster_scores: np.ndarray | None = None  # (clusters, d·q) centred, if rows are clustered
+    n_rows: int = 1  # behind the sums
 
     @property
     def n_free(self) -> int:
@@ -30,11 +31,15 @@ class Quadratic:
         """The part of a change that moves the subspace."""
         return change - change @ self.basis.T @ self.basis
 
+    @property
+    def ridge(self) -> float:
+        """The damping, and a floor that bounds steps along flat directions."""
+        floor = self.dispersion * max(self.n_free, 1) + 1e-12 * self.hessian.max(initial=0)
+        return self.damping + floor
+
     def damped_hessian(self) -> np.ndarray:
-        """The Hessian with the damping, and a floor that bounds steps along flat directions."""
         hessian = self.hessian.copy()
-        floor = self.dispersion * max(self.n_free, 1) + 1e-12 * hessian.max(initial=0)
-        hessian.flat[:: len(hessian) + 1] += self.damping + floor
+        hessian.flat[:: len(hessian) + 1] += self.ridge
         return hessian
 
     def curvature(self, change: np.ndarray) -> float:

@@ -157,7 +157,8 @@ class Evaluation:
         score = (profile.score - profile.hessian @ turn) @ self.mixing
         hessian = profile.hessian - profile.hessian @ self.turns @ following
         hessian = self.mixing.T @ hessian @ self.mixing
-        return Quadratic(self.basis, score.reshape(self.basis.shape), hessian, self.dispersion)
+        score = score.reshape(self.basis.shape)
+        return Quadratic(self.basis, score, hessian, self.dispersion, n_rows=self.n_rows)
 
     def move(self, basis: np.ndarray, length: float = 1.0) -> Move:
         profile, turn, following = self._stepping

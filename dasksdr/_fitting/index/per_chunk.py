@@ -110,9 +110,8 @@ def finish_by_chunks(reader: Reader, state: State, settings: Settings, step: Any
         if not settings.per_chunk:
             score = score + (at.precision * point.coefficients).ravel() @ at.expected.following
         hessian = at.mixing.T @ sums.hessian @ at.mixing * (sums.rows / sums.hessian_rows)
-        model = Quadratic(
-            at.basis, (score @ at.mixing).reshape(at.basis.shape), hessian, at.dispersion
-        )
+        score = (score @ at.mixing).reshape(at.basis.shape)
+        model = Quadratic(at.basis, score, hessian, at.dispersion, n_rows=sums.rows)
         return ChunkEvaluation(model, sums.loss, sums.rows, at)
 
     descent = descend(evaluate, step, state.parameters, settings.stopping)

@@ -25,6 +25,9 @@ class Settings:
     variance: str | Callable[[np.ndarray], np.ndarray] = "constant"
     per_chunk: bool = False
     first_chunk_hessian: bool = False
+    # Features that were picked from many fit noise better than others would. This gives the noise
+    # variances that a direction may gain by that alone, from the design effect.
+    handicap: Callable[[float], float] = lambda design_effect: 0.0
 
     def features(self, n_columns: int) -> np.ndarray:
         """The columns that may enter an index."""

@@ -49,7 +49,8 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
     problem = pilot.head(rows)
     init = None if settings.init is None else prepared.whitened(settings.init, found)
 
-    ladder = Ladder(problem, null, prepared.singles, settings.announce, init)
+    handicap = settings.handicap(pilot.design_effect)
+    ladder = Ladder(problem, null, prepared.singles, settings.announce, init, handicap)
     if d is not None and d > max_rank(problem):
         # Only a curved link can have this many directions, so the ladder may have nothing to tell.
         rung = ladder.curved(d, null)
@@ -134,7 +135,9 @@ def _ask_all_rows(
         sums = found.rows.reduce(job, name="probe")
         if not state.d:
             test = score_test(as_controls(pilot), state, (sums.rows, sums.slopes.ravel()))
-            if test.p_value < SCORE_LEVEL:
+            if test.p_value < SCORE_LEVEL and ladder.beats_chance(
+                test.gain, len(pilot) / sums.rows
+            ):
                 state = of_rank(pilot, test.glm, 1, refit=False)
                 ladder.add(state, test.comparison)
                 continue

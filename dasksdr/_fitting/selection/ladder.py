@@ -68,7 +68,9 @@ class Ladder:
         singles: np.ndarray,
         announce: Callable[[str], None],
         init: np.ndarray | None,
+        handicap: float = 0.0,
     ) -> None:
+        self.handicap = handicap
         self.problem, self.singles, self.announce = problem, singles, announce
         self.init, self.folds = init, Folds(problem)
         self.curves: dict[int, Rung] = {}
@@ -79,7 +81,7 @@ class Ladder:
         """Through the ranks of the GLM's slopes, of which one response has only one."""
         first = Rung(of_rank(self.problem, glm, 1), self.folds)
         self.tried[1] = Evidence(first, test.comparison)
-        if test.p_value > SCORE_LEVEL:
+        if test.p_value > SCORE_LEVEL or not self.beats_chance(test.gain):
             return
         self.best = first
         for d in range(2, min(max_rank(self.problem), top) + 1):
@@ -134,7 +136,9 @@ class Ladder:
 
     def on(self, problem: Problem) -> "Ladder":
         """As far as this one has come, on more rows."""
-        ladder = Ladder(problem, self.null.state, self.singles, self.announce, self.init)
+        ladder = Ladder(
+            problem, self.null.state, self.singles, self.announce, self.init, self.handicap
+        )
         state = carried(self.best.state, self.best.refits.at, len(problem))
         ladder.best = Rung(settle(problem, state)[0], ladder.folds, rivals=self.best.rivals)
         scale = len(problem) / len(self.problem)
@@ -161,6 +165,10 @@ class Ladder:
         flat = Rung(of_rank(self.problem, glm, max_rank(self.problem)), self.folds)
         total = self.null.loss + 1e-300
         return 1 - self.best.loss / total, 1 - flat.loss / total
+
+    def beats_chance(self, gain: float, share: float = 1.0) -> bool:
+        """Whether a gain, scaled to this share of its rows, is more than the handicap."""
+        return not self.handicap or gain > share * self.handicap * self.best.state.dispersion
 
     def might_rise(self) -> bool:
         """Whether these rows are too few to rule out a gain that would be worth a direction."""
@@ -216,7 +224,8 @@ class Ladder:
         return worthwhile
 
     def _is_worthwhile(self, comparison: Comparison) -> bool:
-        return comparison.p_value < LEVEL and comparison.gain > self._worthwhile()
+        clear = comparison.p_value < LEVEL and self.beats_chance(comparison.gain)
+        return clear and comparison.gain > self._worthwhile()
 
     def _replace(self, rung: Rung) -> None:
         """By a model with no more directions. Its row of the table is against the one below."""
