@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from .basis import Basis
+from .gram import gram_of
 
 # Rows are worked on in tiles whose design matrix about fits in the cache.
-TILE_ROWS = 1024
+TILE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -167,15 +168,13 @@ class Design:
     def gram(self, weight: np.ndarray, coupling: np.ndarray | None = None) -> np.ndarray:
         """Σ ∂η'·(diag(weight) − vv')·∂η over the rows, where v is the coupling."""
         if len(weight) == 1:
-            rows = self.by_row(np.sqrt(weight))
-            return rows @ rows.T
+            return gram_of(self.by_row(np.sqrt(weight)))
         gram = np.zeros((self.parameters.size,) * 2)
         for output, root in enumerate(np.sqrt(weight)):
             positions, rows = self.of_output(output, root)
-            gram[np.ix_(positions, positions)] += rows @ rows.T
+            gram[np.ix_(positions, positions)] += gram_of(rows)
         if coupling is not None:
-            rows = self.by_row(coupling)
-            gram -= rows @ rows.T
+            gram -= gram_of(self.by_row(coupling))
         return gram
 
     def bending(self, factor: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What rows contribute to a round."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +24,14 @@ class Sums(NamedTuple):
     information: np.ndarray  # (k,) Σ w·working weight, what it would be for a dispersion of 1
     gram: Any = None  # (parameters, parameters) the Gauss-Newton Hessian
     bending: Any = None  # (parameters, d·q) Σ w·residual·∂²η, which the exact Hessian has less
+
+    @classmethod
+    def merge(cls, parts: Sequence["Sums"]) -> "Sums":
+        """As `add_up` would, without its overhead: a fit adds thousands of these."""
+        fields = (
+            [value for value in field if value is not None] for field in zip(*parts, strict=True)
+        )
+        return cls._make(sum(field[1:], field[0]) if field else None for field in fields)
 
     def without(self, part: "Sums") -> "Sums":
         return Sums._make(a if a is None else a - b for a, b in zip(self, part, strict=True))

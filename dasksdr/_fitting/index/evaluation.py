@@ -14,6 +14,7 @@ from scipy.linalg import eigh
 
 from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Sums
+from ..._solvers.newton import newton_change
 from ..._solvers.quadratic import Quadratic, polar
 from .linalg import cholesky, complement, inverse_root, kron, solve
 from .loop import Move
@@ -39,7 +40,7 @@ class Evaluation:
     precision: np.ndarray  # (k, terms) the penalty on each squared coefficient
     dispersion: float
     loadings: np.ndarray | None = None  # (q, q) the prior precision of each direction
-    may_turn: bool = True  # whether the link's axes are free within the subspace
+    may_turn: bool = False  # whether the link's axes are free within the subspace
     source: Any = None  # what else the round brought
     rough = False
 
@@ -159,6 +160,17 @@ class Evaluation:
         hessian = self.mixing.T @ hessian @ self.mixing
         score = score.reshape(self.basis.shape)
         return Quadratic(self.basis, score, hessian, self.dispersion, n_rows=self.n_rows)
+
+    @property
+    def distance_left(self) -> float:
+        """The length of a Newton step, in standard errors."""
+        change = newton_change(self.model)
+        return max(self.model.standard_errors(change), self.move(self.basis).size)
+
+    @property
+    def turn_gain(self) -> float:
+        profile, turn, _ = self._stepping
+        return profile.score @ turn / self.dispersion
 
     def move(self, basis: np.ndarray, length: float = 1.0) -> Move:
         profile, turn, following = self._stepping

@@ -9,6 +9,7 @@ import numpy as np
 from ..._solvers.quadratic import Quadratic, Step
 
 SECANTS_KEPT = 6
+STALLED = 5.0
 
 
 class Move(NamedTuple):
@@ -115,7 +116,9 @@ def descend(
         distance, n_rows = np.sqrt(2) * np.linalg.norm(change), latest.n_rows
         rounds.append(Record(n_rows, latest.loss / n_rows, size, distance, latest is current))
 
-        share = 1.0
+        # A damped step is short whether or not the optimum is near. Only one that has had to be
+        # cut far below the tolerance shows that no step can gain.
+        share = STALLED
         if damping == Damping():
             share = _observed_contraction(rounds)
             if contraction is not None and size * share > stopping.tol:

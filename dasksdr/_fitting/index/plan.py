@@ -14,7 +14,7 @@ from ..._solvers.quadratic import Step, leading
 from ..errors.loadings_covariance import loadings_inference
 from ..errors.sandwich import sandwich
 from ..selection.choice import Choice, choose_model
-from ..selection.smoothness import information
+from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale
@@ -77,6 +77,7 @@ def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) 
     if state.d and not choice.beyond_pilot:
         problem, state, _ = balance_responses(problem, state)
         problem, state, weights = weigh_rows(problem, state, settings.variance, prepared.singles)
+    state = released(problem, state)
     standardise = replace(prepared.standardise, fitted_weights=weights)
     reader = Reader(found, standardise, problem, prepared.problem.design_effect, settings.announce)
     return Tuned(reader, state, not choice.beyond_pilot)

@@ -121,12 +121,12 @@ class Prior:
             spread = np.append(spread, np.full(k, LEVEL[1]))
         stiffness, squares, freedom = 2 / spread**2, squares.ravel(), freedom.ravel()
         for _ in range(3):
-            ratio = squares * np.exp(-(covariates @ values).clip(-80))
+            ratio = np.minimum(squares * np.exp(-(covariates @ values).clip(-80)), 1e6)
             # Newton's weight is the ratio alone, which overshoots where that is small.
             weight = (ratio + freedom) / 2
             hessian = covariates.T * weight @ covariates + np.diag(stiffness)
             slope = (ratio - freedom) @ covariates - stiffness * (values - mean)
-            values = values + np.linalg.solve(hessian, slope)
+            values = values + np.linalg.solve(hessian, slope).clip(-3, 3)
         own, shifts = np.split(values, [len(self.hyperparameters)])
         own[-self.d :] = np.maximum(own[-self.d :], 0)
         return replace(self, hyperparameters=own, shifts=shifts if k > 1 else self.shifts)

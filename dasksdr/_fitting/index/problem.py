@@ -20,6 +20,8 @@ MIN_DISPERSION = 1e-12
 # Gauss-Newton steps that shrink by less than this are slowed by lack of fit, which only the exact
 # Hessian knows.
 SLOW = 0.25
+# Over this many standard errors the Hessian hardly changes, even as the errors need it.
+SHORT = 1.0
 
 
 class State(NamedTuple):
@@ -144,10 +146,14 @@ class Problem:
         self, state: State, stopping: Stopping, step: Step = newton_step, exact: bool = False
     ) -> Descent[Evaluation]:
         def evaluate(at: Parameters, last: Evaluation | None, rounds: list[Record]) -> Evaluation:
-            needed = (
-                exact or is_slow(rounds) or (last is not None and last.sums.bending is not None)
-            )
-            return state.evaluation(at, self.sums(at, exact=needed))
+            needed = exact or is_slow(rounds) or (last and last.sums.bending is not None)
+            if last and exact and rounds[-1].step < SHORT:
+                # After a short step, the score alone may show that no other is needed.
+                sums = self.sums(at, hessian=False)
+                sums = sums._replace(gram=last.sums.gram, bending=last.sums.bending)
+                if (quick := state.evaluation(at, sums)).distance_left < stopping.tol:
+                    return quick
+            return state.evaluation(at, self.sums(at, exact=bool(needed)))
 
         return descend(evaluate, step, state.parameters, stopping)
 

@@ -25,7 +25,7 @@ from .problem import Problem, State
 # A Hessian from a share f of the rows leaves √(coefficients / (f·pilot rows)) standard errors of
 # the step from the pilot. The share is set to leave this many.
 HESSIAN_ERROR = 0.12
-MEAT_ROWS = 50_000  # give standard errors to within about half a per cent
+MEAT_ROWS = 40_000  # give standard errors to within about one per cent
 N_RUNS, MIN_RUN = 512, 4096
 # The pilot's estimate is this many standard errors of the pilot from its optimum, at the most.
 PILOT_TOL = 0.5
@@ -106,8 +106,7 @@ class Reader:
                 found = retune(problem, state.prior, state.evaluation(point, read.sums))
                 prior = replace(found.prior, chosen=state.prior.chosen)
                 state = State(point, prior, found.at.dispersion)
-            # Turning the axes gains little by now, and would take the step far from linear.
-            return replace(state.evaluation(point, read.sums), may_turn=False, source=read)
+            return replace(state.evaluation(point, read.sums), source=read)
 
         def contraction(last: Evaluation, point: Parameters) -> float:
             return _contraction(self.tuning, last, point, thinning.hessian)
@@ -158,7 +157,8 @@ class Reader:
 def _thinning(at: Evaluation, n_rows: int) -> Thinning:
     """For a round over `n_rows` rows that starts from the estimate of those of `at`."""
     sums, size = at.sums, at.basis.size
-    share = min((at.freedom.sum() + size) / sums.rows / HESSIAN_ERROR**2, 1.0)
+    share = (at.freedom.sum() + size) / sums.rows / HESSIAN_ERROR**2
+    share = min(max(share, MEAT_ROWS / n_rows), 1.0)
     information = np.trace(sums.gram[-size:, -size:]) / at.basis.shape[1] if size else 0.0
     totals = sums.information.sum(), information, sums.squares.sum()
     weight, information, variance = np.array(totals) / sums.rows + 1e-300

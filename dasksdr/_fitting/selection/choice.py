@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ..errors.loadings_covariance import Rival
-from ..index.evaluation import Evaluation
 from ..index.preparation import Prepared
 from ..index.problem import State
 from ..index.rounds import Reader
@@ -17,15 +16,12 @@ from ..survey.first_read import Survey
 from .flat import SCORE_LEVEL, as_controls, fit_glm, fit_null, max_rank, of_rank, score_test
 from .ladder import MAX_DIMENSION, Ladder
 from .probe import curved_direction, residual_sums
-from .search import model_error
+from .search import beyond_doubt
 from .smoothness import relinked
 from .units import find_units
 
 # The ladder starts on this many rows, and takes the whole pilot only if it might then go higher.
 LADDER_ROWS = 20_000
-# A direction needs no held-out test if leaving it out would cost this many noise variances for each
-# feature. A spurious one, found by search, gains up to about five.
-BEYOND_DOUBT = 12
 
 
 class Choice(NamedTuple):
@@ -54,7 +50,7 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
     if d is not None and d > max_rank(problem):
         # Only a curved link can have this many directions, so the ladder may have nothing to tell.
         rung = ladder.curved(d, null)
-        if _beyond_doubt(rung.at):
+        if beyond_doubt(rung.at):
             ladder.best = rung
             return prepared, Choice(
                 rung.state, len(problem), d, rung.rivals, None, ladder.explained(glm)
@@ -98,21 +94,6 @@ def with_units(found: Survey, prepared: Prepared, residual: np.ndarray) -> Prepa
     return replace(
         prepared, problem=problem, standardise=replace(prepared.standardise, units=units)
     )
-
-
-def _beyond_doubt(at: Evaluation) -> bool:
-    """Whether the link clearly needs each of its axes, and each direction is well determined."""
-    point = at.parameters
-    k, width = point.coefficients.shape
-    inverse = np.linalg.inv(at.link_factor @ at.link_factor.T)
-    bar = BEYOND_DOUBT * (at.basis.shape[1] + 3 * k) * at.dispersion
-    for axis in range(len(at.basis)):
-        terms = point.curved.start + np.flatnonzero(point.basis.degrees[:, axis])
-        terms = np.append(terms, point.linear.start + axis) + width * np.arange(k)[:, None]
-        own = at.best_coefficients.ravel()[terms.ravel()]
-        if own @ np.linalg.lstsq(inverse[np.ix_(terms.ravel(), terms.ravel())], own)[0] < bar:
-            return False
-    return model_error(at.model) ** 2 < 2 / BEYOND_DOUBT
 
 
 def _ask_all_rows(

@@ -1,6 +1,7 @@
 """Judge a model on units that it was not fitted to."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,9 +42,16 @@ class Folds:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        labels = folds(problem.sample.units, len(problem), N_FOLDS)
-        self.members = [np.flatnonzero(labels == fold) for fold in np.unique(labels)]
-        self.parts = [problem.with_sample(problem.sample.take(rows)) for rows in self.members]
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        labels = folds(self.problem.sample.units, len(self.problem), N_FOLDS)
+        return [np.flatnonzero(labels == fold) for fold in np.unique(labels)]
+
+    @cached_property
+    def parts(self) -> list[Problem]:
+        problem = self.problem
+        return [problem.with_sample(problem.sample.take(rows)) for rows in self.members]
 
     def refit(self, state: State) -> Refits:
         point, family = state.parameters, self.problem.likelihood.family

@@ -15,7 +15,7 @@ from ..errors.loadings_covariance import Rival
 from ..index.problem import Problem, State
 from .flat import SCORE_LEVEL, ScoreTest, max_rank, of_rank
 from .held_out import Comparison, Folds, Refits
-from .search import MAX_DIRECT, Optimum, agree, search, without_weakest
+from .search import CLOSE, MAX_DIRECT, Optimum, agree, search, without_weakest
 from .smoothness import carried, relinked, settle
 
 MAX_DIMENSION = 10
@@ -23,8 +23,6 @@ MAX_DIMENSION = 10
 LEVEL = 0.002
 # A curved link is shrunk towards the flat one, so it risks little and needs fewer standard errors.
 CURVING = 1.5
-# Another optimum is followed to all the rows if its criterion is within this ratio of the best.
-CLOSE = 1.03
 # On many rows tiny gains are significant. A further index must also gain this share of the deviance
 # explained so far, or of the deviance left if that is less.
 MIN_GAIN = 0.005
@@ -50,6 +48,16 @@ class Rung:
     def loss(self) -> float:
         return self.folds.losses(self.eta).sum()
 
+    @property
+    def expected_loss(self) -> float:
+        """What the held-out deviance is to first order: Mallows's Cp."""
+        problem, point = self.folds.problem, self.state.parameters
+        if self.at is None:
+            deviance, used = self.folds.losses(problem.eta(point)).sum(), point.size
+        else:
+            deviance, used = self.at.sums.deviance, self.at.freedom.sum() + point.directions.size
+        return deviance + 2 * used * self.state.dispersion
+
 
 class Evidence(NamedTuple):
     """A model of some dimension against the best one with fewer directions."""
@@ -73,19 +81,21 @@ class Ladder:
         self.handicap = handicap
         self.problem, self.singles, self.announce = problem, singles, announce
         self.init, self.folds = init, Folds(problem)
+        self.flats: dict[int, Rung] = {}
         self.curves: dict[int, Rung] = {}
         self.best = self.null = Rung(null, self.folds)
         self.tried: dict[int, Evidence] = {}
 
     def climb_flat(self, glm: State, test: ScoreTest, top: int) -> None:
         """Through the ranks of the GLM's slopes, of which one response has only one."""
-        first = Rung(of_rank(self.problem, glm, 1), self.folds)
+        first = self.flats[1] = Rung(of_rank(self.problem, glm, 1), self.folds)
         self.tried[1] = Evidence(first, test.comparison)
         if test.p_value > SCORE_LEVEL or not self.beats_chance(test.gain):
             return
         self.best = first
         for d in range(2, min(max_rank(self.problem), top) + 1):
-            if not self._step_up(Rung(of_rank(self.problem, glm, d), self.folds)):
+            self.flats[d] = Rung(of_rank(self.problem, glm, d), self.folds)
+            if not self._step_up(self.flats[d]):
                 break
 
     def climb_curved(self, top: int, first: int | None = None) -> None:
@@ -119,6 +129,8 @@ class Ladder:
                 Optimum.settled(problem, carried(o.state, o.at, len(problem)))
                 for o in found[:1] + close
             ]
+        if d in self.curves:  # from other starts
+            found.append(Optimum(self.curves[d].state, self.curves[d].at))
         best, *others = sorted(found, key=lambda optimum: optimum.criterion)
         rung = self.curves[d] = Rung(best.state, self.folds, at=best.at)
         for other in others:
@@ -162,9 +174,13 @@ class Ladder:
 
     def explained(self, glm: State) -> tuple[float, float]:
         """The share of the held-out deviance explained by the best model, and by the GLM."""
-        flat = Rung(of_rank(self.problem, glm, max_rank(self.problem)), self.folds)
-        total = self.null.loss + 1e-300
-        return 1 - self.best.loss / total, 1 - flat.loss / total
+        rank = max_rank(self.problem)
+        flat = self.flats.get(rank) or Rung(of_rank(self.problem, glm, rank), self.folds)
+        if self.tried:
+            null, best, linear = (rung.loss for rung in (self.null, self.best, flat))
+        else:  # no fold has been refitted, and this figure alone is not worth it
+            null, best, linear = (rung.expected_loss for rung in (self.null, self.best, flat))
+        return 1 - best / (null + 1e-300), 1 - linear / (null + 1e-300)
 
     def beats_chance(self, gain: float, share: float = 1.0) -> bool:
         """Whether a gain, scaled to this share of its rows, is more than the handicap."""

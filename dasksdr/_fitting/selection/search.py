@@ -16,11 +16,18 @@ from .starts import Starts
 
 # The search takes four times the rows until its estimate is this exact.
 FIRST_ROWS, ROWS_PER_FEATURE, GOOD_ERROR = 2_000, 100, 0.35
-POLISH = Stopping(max_rounds=6, tol=1.0)
+POLISH, POLISH_PASSES = Stopping(max_rounds=3, tol=1.5), 4
 # While the best starts disagree, more are tried: this many rows' worth, and no more than 6.
 EXTRA_START_ROWS, MAX_EXTRA_STARTS = 12_000, 6
 # Beyond this many directions no start sees them all, so they are found one at a time.
 MAX_DIRECT = 4
+# A direction needs no held-out test if leaving it out would cost this many noise variances for each
+# feature. A spurious one, found by search, gains up to about five.
+BEYOND_DOUBT = 12
+# Axes are clear if their variances differ by this ratio, and are there already at this cosine.
+DISTINCT, ALIGNED = 1.5, 0.995
+# Optima this near may be one, and those whose criteria are within this ratio fit about as well.
+NEAR, CLOSE = 0.3, 1.03
 
 
 class Optimum(NamedTuple):
@@ -59,6 +66,21 @@ def model_error(model: Quadratic) -> float:
     return np.sqrt(2 * model.dispersion * max(variances.sum(), 0))
 
 
+def beyond_doubt(at: Evaluation) -> bool:
+    """Whether the link clearly needs each of its axes, and each direction is well determined."""
+    point = at.parameters
+    k, width = point.coefficients.shape
+    inverse = np.linalg.inv(at.link_factor @ at.link_factor.T)
+    bar = BEYOND_DOUBT * (at.basis.shape[1] + 3 * k) * at.dispersion
+    for axis in range(len(at.basis)):
+        terms = point.curved.start + np.flatnonzero(point.basis.degrees[:, axis])
+        terms = np.append(terms, point.linear.start + axis) + width * np.arange(k)[:, None]
+        own = at.best_coefficients.ravel()[terms.ravel()]
+        if own @ np.linalg.lstsq(inverse[np.ix_(terms.ravel(), terms.ravel())], own)[0] < bar:
+            return False
+    return model_error(at.model) ** 2 < 2 / BEYOND_DOUBT
+
+
 def without_weakest(at: Evaluation) -> np.ndarray:
     """The directions, less the one along which the link has the least slope."""
     (d, q), directions = at.basis.shape, at.parameters.directions
@@ -88,22 +110,60 @@ def _polish_starts(
 
     def second_thoughts() -> Iterator[np.ndarray]:
         """The best directions so far, with the weakest replaced."""
-        if count := min(EXTRA_START_ROWS // len(problem), MAX_EXTRA_STARTS):
+        count = min(EXTRA_START_ROWS // len(problem), MAX_EXTRA_STARTS)
+        if base.d and starts.sees_nothing_in(_residuals(problem, eta)):
+            count = min(count, 1)
+        if count:
             kept = without_weakest(found[0].at)
             left = problem.eta(relinked(problem, kept, eta).parameters) if len(kept) else rest
             yield from islice(starts.extensions(kept, _residuals(problem, left)), count)
 
     earlier = [] if known is None else [known]
     for directions in chain(earlier, nested(), starts.bases(d), second_thoughts()):
-        found.append(Optimum.settled(problem, relinked(problem, directions, eta), 2, POLISH))
+        optimum = Optimum.settled(problem, relinked(problem, directions, eta), 1, POLISH)
+        if len(found) > len(earlier) and _leads_to(optimum, found[0]):
+            break
+        state = optimum.state if d > MAX_DIRECT else _on_principal_axes(problem, optimum.state)
+        found.append(Optimum.settled(problem, state, POLISH_PASSES, POLISH))
         found.sort(key=lambda optimum: optimum.criterion)
+        if len(found) == 1 and d > 1 and beyond_doubt(found[0].at):
+            # Every direction is real, so if nothing else is left to find, this is the basin.
+            left = _residuals(problem, problem.eta(found[0].state.parameters))
+            if starts.sees_nothing_in(left):
+                break
         if len(found) > 1 + len(earlier) and agree(*found[:2]):
             break
     return found
 
 
+def _on_principal_axes(problem: Problem, state: State) -> State:
+    """Turned to the axes along which the link's slope varies most and least, if those are clear.
+
+    A link is simplest on such axes, and Newton steps would take many passes to find them.
+    """
+    if state.d < 2:
+        return state
+    fit, directions = problem.fitted(state.parameters), state.parameters.directions
+    weight, basis = fit.working.weight[:, None], polar(directions)
+    gradient = basis @ directions.T @ fit.gradient
+    centred = gradient - (gradient * weight).sum(axis=2, keepdims=True) / weight.sum(
+        2, keepdims=True
+    )
+    variation, axes = leading(np.einsum("kan,kbn->ab", centred * weight, centred))
+    aligned = np.abs(axes @ basis @ directions.T).max(axis=1).min() > ALIGNED
+    if aligned or np.any(variation[:-1] < DISTINCT * variation[1:]):
+        return state
+    return relinked(problem, axes @ basis, fit.eta)
+
+
 def _residuals(problem: Problem, eta: np.ndarray) -> np.ndarray:
     return (problem.sample.y - problem.mean(eta)) * np.sqrt(problem.likelihood.precision)
+
+
+def _leads_to(rough: Optimum, best: Optimum) -> bool:
+    """Whether a start is at the best optimum, or near it and still fits clearly worse."""
+    near = np.linalg.norm(best.at.model.tangent(polar(rough.state.parameters.directions))) < NEAR
+    return (near and rough.criterion > CLOSE * best.criterion) or agree(best, rough)
 
 
 def agree(best: Optimum, other: Optimum) -> bool:
@@ -115,4 +175,4 @@ def agree(best: Optimum, other: Optimum) -> bool:
     change = model.tangent(
         polar(model.basis @ second.T) @ second - polar(model.basis @ own.T) @ own
     )
-    return bool(np.linalg.norm(change) < 0.3 and model.standard_errors(change) < 2)
+    return bool(np.linalg.norm(change) < NEAR and model.standard_errors(change) < 2)

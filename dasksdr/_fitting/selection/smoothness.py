@@ -21,6 +21,11 @@ ROOM = 2.2
 MAX_FUNCTIONS, MAX_COEFFICIENTS = 400, 1200
 ROUGH = Stopping(max_rounds=6, tol=1.0)
 MAX_PASSES = 8
+# In noise variances for each angle, of which chance gives one.
+WORTH_TURNING = 4.0
+# Until the other loadings have settled, the prior on rare ones is this much stronger. Otherwise
+# their few rows would absorb the errors of the start, and stay wherever that threw them.
+PINNING = 100.0
 
 
 class Retuned(NamedTuple):
@@ -70,16 +75,22 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
     return Retuned(wanted, replace(at, precision=precision))
 
 
-def relinked(problem: Problem, directions: np.ndarray, eta: np.ndarray, steps: int = 2) -> State:
+def relinked(
+    problem: Problem,
+    directions: np.ndarray,
+    eta: np.ndarray,
+    steps: int = 2,
+    prior: Prior | None = None,
+) -> State:
     """A curved link on these directions, by one scoring step from the predictor `eta`."""
     sample, d, k = problem.sample, len(directions), problem.n_outputs
     if problem.loading_precision is not None:
-        # A start knows nothing of rare features, and could leave their rows in a wrong basin.
         shrinking = np.eye(problem.n_features) + problem.loading_precision
         directions = np.linalg.solve(shrinking, directions.T).T
     directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    prior = Prior.flat(d, k).choosing(1e300, most_functions(len(problem), d, k))
-    prior = replace(prior, loadings=problem.loading_precision)
+    prior = prior or Prior.flat(d, k).choosing(1e300, most_functions(len(problem), d, k))
+    if problem.loading_precision is not None:
+        prior = replace(prior, loadings=PINNING * problem.loading_precision)
     basis = replace(Basis.over(directions @ sample.x[:, :2000]), degrees=prior.degrees)
     point = Parameters(directions, basis, np.zeros((k, 1 + len(sample.z) + d + len(basis))))
     point.coefficients[:, 0] = (eta if sample.offset is None else eta - sample.offset).mean(axis=1)
@@ -88,6 +99,13 @@ def relinked(problem: Problem, directions: np.ndarray, eta: np.ndarray, steps: i
     at = State(point, prior, dispersion).evaluation(point, sums)
     at = State(point, prior, problem.dispersion(at)).evaluation(point, sums)
     return retune(problem, prior, at, steps).held
+
+
+def released(problem: Problem, state: State) -> State:
+    """Without the pinning of rare loadings."""
+    if state.parameters.is_flat:
+        return state
+    return state._replace(prior=replace(state.prior, loadings=problem.loading_precision))
 
 
 def carried(state: State, at: Evaluation, n_rows: int) -> State:
@@ -106,19 +124,21 @@ def carried(state: State, at: Evaluation, n_rows: int) -> State:
 def settle(
     problem: Problem, state: State, passes: int = MAX_PASSES, rough: Stopping = ROUGH
 ) -> tuple[State, Descent[Evaluation]]:
-    """Alternate penalty and directions: with little noise, each lets the other get much finer."""
+    """Alternate directions, penalty and axes: with little noise, each lets the others get finer."""
     for _ in range(passes):
         descent = problem.descend(state, rough)
         before, found = descent.last, retune(problem, state.prior, descent.last)
-        state = found.held
-        if descent.converged:
+        state, free = found.held, replace(found.at, may_turn=True)
+        if free.turns.size and free.turn_gain > WORTH_TURNING * free.turns.shape[1]:
+            # The link on turned axes is far from linear in the turn, so it is fitted afresh.
+            directions = free.move(newton_step(free.model)).point.directions
+            state = relinked(problem, directions, problem.eta(state.parameters), 1, found.prior)
+            continue
+        if found.at.distance_left < 2 * rough.tol:
             state = found.state(found.at.move(newton_step(found.at.model)).point)
         change = found.at.link_step - before.link_step
         moved = change @ before.sums.gram[: len(change), : len(change)] @ change / state.dispersion
-        if (
-            moved < before.freedom.sum() / 2
-            and state.dispersion > 0.9 * before.dispersion
-            and descent.converged
-        ):
+        steady = moved < before.freedom.sum() / 2 and state.dispersion > 0.9 * before.dispersion
+        if steady and descent.converged:
             break
     return state, descent

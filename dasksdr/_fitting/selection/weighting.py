@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._blocks.weights import Weights
+from ..index.loop import Stopping
 from ..index.problem import Problem, State
 from .smoothness import settle
 from .variance import VarianceFit, fit_kernel, fit_ramps
@@ -17,6 +18,8 @@ MAX_PRECISION = 1e4
 MISFIT = 3.0
 # That test has no power against weights that vary little, and they gain little.
 MIN_SAVING = 0.2
+# Weights move the estimate by a standard error or two, which one step covers.
+NEARBY = Stopping(max_rounds=6, tol=2.0)
 
 
 class Weighted(NamedTuple):
@@ -56,7 +59,9 @@ def weigh_rows(problem: Problem, state: State, variance: object, singles: np.nda
         weighted = problem.with_weight(sample.weight * model.own_weights)
         before = np.vdot(fit.working.deviance.sum(axis=0), model.own_weights)
         dispersion = state.dispersion * before / (fit.working.deviance.sum() + 1e-300)
-        refitted, descent = settle(weighted, found.state._replace(dispersion=dispersion))
+        refitted, descent = settle(
+            weighted, found.state._replace(dispersion=dispersion), rough=NEARBY
+        )
         found, fit = (
             Weighted(weighted, refitted, model.weights),
             problem.fitted(refitted.parameters),
@@ -66,6 +71,6 @@ def weigh_rows(problem: Problem, state: State, variance: object, singles: np.nda
         )
         if variance == "auto" and fit.working.deviance.sum() - unweighted > MISFIT * chance:
             return plain
-        if descent.last.sums.deviance > 0.98 * before:
+        if descent.last.sums.deviance > 0.95 * before:
             break
     return found
