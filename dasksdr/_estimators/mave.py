@@ -8,18 +8,20 @@ from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._blocks.mave import MaveSmoother
-from .._fitting.descent import Stopping
-from .._fitting.settings import Settings
+from .._fitting.index.loop import Stopping
+from .._fitting.index.plan import Fit
+from .._fitting.index.settings import Settings
+from .._fitting.kernel.methods import MINIMUM_VARIANCE
+from .._fitting.kernel.refinement import fit_kernel_model
 from .._fitting.survey.first_read import Survey
 from .._solvers.admm import admm_step
 from .._solvers.newton import newton_step
-from .smoothing import SmoothingSDR
+from .regression import IndexRegressor
 
 AUTO_TOL = 0.2  # standard errors
 
 
-class MAVE(SmoothingSDR):
+class MAVE(IndexRegressor):
     """Minimum average variance estimation, by the ADMM of Ma, Jiang and Ku.
 
     Minimises the residuals of local planes in the indices. It weighs all rows alike and has no
@@ -28,7 +30,7 @@ class MAVE(SmoothingSDR):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of indices. "auto" chooses it on the pilot sample, from 0 to 6.
+        The number of indices. "auto" chooses it on held-out rows, from 0 to 10.
     solver : {"admm", "alternating"}, default="admm"
         How the basis is updated from each round's planes: by ADMM under the orthogonality
         constraint, or by least squares and then orthonormalising, as in Xia et al. (2002).
@@ -38,14 +40,15 @@ class MAVE(SmoothingSDR):
     tol : float or "auto", default="auto"
         Stop when the projection on the whitened features moves by less than this, in Frobenius
         norm. "auto" is a fifth of the estimate's statistical error.
-    {smoothing_parameters}
+    {kernel_parameters}
+    {subspace}
     {common_parameters}
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_components, n_features)
         The subspace, with orthonormal rows.
-    {smoothing_attributes}
+    {index_attributes}
     {common_attributes}
 
     Examples
@@ -57,7 +60,7 @@ class MAVE(SmoothingSDR):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SmoothingSDR._parameter_constraints,
+        **IndexRegressor._parameter_constraints,
         "solver": [StrOptions({"admm", "alternating"})],
         "rho": [Interval(Real, 0, None, closed="neither")],
         "tol": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
@@ -96,7 +99,9 @@ class MAVE(SmoothingSDR):
         auto = self.tol == "auto"
         return replace(
             super()._settings(found, announce),
-            method=MaveSmoother,
             step=partial(admm_step, rho=self.rho) if self.solver == "admm" else newton_step,
             stopping=Stopping(self.max_iter, AUTO_TOL if auto else self.tol, auto),
         )
+
+    def _estimate(self, found: Survey, settings: Settings) -> Fit:
+        return fit_kernel_model(found, settings, MINIMUM_VARIANCE)

@@ -2,13 +2,15 @@
 
 from typing import Any, ClassVar
 
-from .._fitting.opg import opg_rounds
-from .._fitting.plan import Fit
-from .._fitting.reading import Reader
-from .smoothing import SmoothingSDR
+from .._fitting.index.plan import Fit
+from .._fitting.index.settings import Settings
+from .._fitting.kernel.methods import OUTER_PRODUCT
+from .._fitting.kernel.refinement import fit_kernel_model
+from .._fitting.survey.first_read import Survey
+from .regression import IndexRegressor
 
 
-class OPG(SmoothingSDR):
+class OPG(IndexRegressor):
     """The outer product of gradients, with a kernel on the current indices.
 
     The subspace is that of the leading eigenvectors of the mean outer product of local gradients,
@@ -17,8 +19,9 @@ class OPG(SmoothingSDR):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of indices. "auto" chooses it on the pilot sample, from 0 to 6.
-    {smoothing_parameters}
+        The number of indices. "auto" chooses it on held-out rows, from 0 to 10.
+    {kernel_parameters}
+    {subspace}
     {tol}
     {common_parameters}
 
@@ -26,7 +29,7 @@ class OPG(SmoothingSDR):
     ----------
     coef_ : ndarray of shape (n_components, n_features)
         The subspace, with orthonormal rows.
-    {smoothing_attributes}
+    {index_attributes}
     {common_attributes}
 
     Examples
@@ -65,5 +68,5 @@ class OPG(SmoothingSDR):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _rounds(self, reader: Reader) -> Fit:
-        return opg_rounds(reader)
+    def _estimate(self, found: Survey, settings: Settings) -> Fit:
+        return fit_kernel_model(found, settings, OUTER_PRODUCT)

@@ -1,0 +1,1 @@
+"""MAVE and OPG: the methods that are defined by local-linear fits."""
