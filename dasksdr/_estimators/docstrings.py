@@ -14,6 +14,15 @@ max_iter : int, default=50
     The most rounds. On data larger than the pilot sample, each is one read.
 subspace : {"mean", "central"}, default="mean"
     Whether to find what drives the mean of y, or its whole distribution.""",
+    "kernel_parameters": """\
+init : "auto", array of shape (n_components, n_columns), or estimator, default="auto"
+    Where the search for the smooth link starts, whose directions the rounds start from. An
+    estimator gives its ``components_``; one that is not yet fitted is fitted to the pilot.
+bandwidth : float or "auto", default="auto"
+    The kernel's standard deviation, in standard deviations of the indices. "auto" chooses it on
+    held-out rows. Either is widened if the grid's sums would take over 16 MB.
+max_iter : int, default=50
+    The most rounds. On data larger than the pilot sample, each is one read.""",
     "controls": """\
 controls : names or positions of columns of X, optional
     Columns that enter as γ'z beside the link, and never in an index.""",

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.graph.block import Block
-from ..families import Working
-from ..predictor import Design, Sample
+from ..predictor import Sample
 from ..reading import Round
 from .grid import Grid
 from .planes import Products
@@ -51,25 +50,9 @@ class BinningRound:
 
     link: Round
     binning: Binning
-    max_information: float
 
     def __call__(self, block: Block) -> Any:
         # One table for the whole block: a table for each tile would cost more than the binning.
         sums = self.binning([])
-
-        def add(_: Block, rows: Sample, design: Design, working: Working) -> None:
-            information = row_information(design.gradient, working)
-            self.binning.add(sums, bounded(rows, information, self.max_information))
-
-        read = replace(self.link, extra=add)(block)
+        read = replace(self.link, extra=lambda _, rows, *__: self.binning.add(sums, rows))(block)
         return read and read._replace(extra=sums)
-
-
-def row_information(gradient: np.ndarray, working: Working) -> np.ndarray:
-    """weight·|gradient|²: how much each row has to say about the basis."""
-    return np.einsum("kn,kdn,kdn->n", working.weight, gradient, gradient)
-
-
-def bounded(rows: Sample, information: np.ndarray, most: float) -> Sample:
-    """Weighed so that no row has more information than this."""
-    return replace(rows, weight=rows.weight / np.maximum(information / most, 1))

@@ -79,7 +79,9 @@ class Products:
         """(n, size)"""
         n = len(weight)
         sums = np.zeros((n, self.size))
-        self.add(sums, Placement(np.arange(n, dtype=np.uint32)[None], np.ones((1, n))), terms, weight)
+        self.add(
+            sums, Placement(np.arange(n, dtype=np.uint32)[None], np.ones((1, n))), terms, weight
+        )
         return sums
 
     def planes(self, sums: np.ndarray, spread: float | np.ndarray, full: bool = False) -> Planes:
@@ -124,7 +126,10 @@ def _add_products(nodes: Nodes, shares: In2, terms: In2, weight: In1, sums: Out2
             products[i, channel] = w * w
         for corner in range(len(nodes)):
             for i in range(count):
-                node, share = nodes[corner, np.uint64(start + i)], shares[corner, np.uint64(start + i)]
+                node, share = (
+                    nodes[corner, np.uint64(start + i)],
+                    shares[corner, np.uint64(start + i)],
+                )
                 for j in range(size):
                     sums[node, j] += share * products[i, j]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class Finished(NamedTuple):
     units: Units
     extra: Any
     pilot_rounds: Sequence[Record] = ()
+    # After reads: the share of a step from the last one to a point that another would still find.
+    contraction: Callable[[Parameters], float] | None = None
 
     @property
     def state(self) -> State:
@@ -116,7 +119,8 @@ class Reader:
         spread, units = (
             self._with_runs(descent.last, read) if pilot is None else (read.spread, None)
         )
-        return Finished(descent, state.prior, spread, units or self.standardise.units, read.extra)
+        units, left = units or self.standardise.units, partial(contraction, descent.last)
+        return Finished(descent, state.prior, spread, units, read.extra, contraction=left)
 
     def _round(self, point: Parameters, thinning: Thinning) -> Round:
         units = self.tuning.sample.units

@@ -4,20 +4,19 @@ The smooth link also supplies what is not part of such a method: the units, the 
 directions, and the predictions.
 """
 
-import os
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._blocks.kernel.binning import Binning, BinningRound, bounded, row_information
+from ..._blocks.kernel.binning import Binning, BinningRound
 from ..._blocks.kernel.grid import Extent, Grid
-from ..._blocks.predictor import Parameters
+from ..._blocks.kernel.steepness import SlopeBound
 from ..._solvers.quadratic import Quadratic, leading, polar
 from ..index.linalg import complement, kron
 from ..index.loop import Descent, Move, Record, Stopping, descend
-from ..index.plan import Fit, conclude, fit_index_model, tune
+from ..index.plan import Fit, conclude, tune
 from ..index.preparation import prepare
 from ..index.problem import Problem, State
 from ..index.rounds import PILOT_TOL, Finished, Reader
@@ -29,11 +28,13 @@ from .methods import LocalFits, Method, mave_hessian
 from .window import Window, cross_validate, max_nodes, shaped
 
 # The information is spread over at least this many rows for each loading, and a tenth at most.
-ROWS_PER_LOADING = int(os.environ.get("RL", 6))
+ROWS_PER_LOADING = 6
 # A regression on all the features needs this many rows for each slope, at the average node.
 ROWS_PER_SLOPE = 2
 # With less of the rows trusted than this, a bandwidth that the user fixed is a mistake.
 MIN_TRUST = 0.2
+# Scaling takes the kernel's flattening of the link out of the Hessian, but for this share.
+UNEVEN = 0.25
 
 
 class Smoothed(NamedTuple):
@@ -72,7 +73,7 @@ def fit_kernel_model(found: Survey, settings: Settings, method: Method) -> Fit:
         if tuned.on_pilot:
             rough = smoothing.on_pilot(Stopping(settings.stopping.max_rounds, PILOT_TOL))
             first, basis = rough.rounds, rough.point
-        descent = smoothing.by_reads(replace(reader, tuning=pilot), basis)
+        descent = smoothing.by_reads(reader, basis)
         assert descent.last.link is not None
         finished = descent.last.link
         point = finished.descent.last.move(_aligned(descent.point, finished.state)).point
@@ -97,8 +98,8 @@ class Smoothing:
     method: Method
     settings: Settings
     state: State  # of the smooth link
-    pilot: Problem  # with the information of its rows bounded
-    max_information: float
+    pilot: Problem  # with the bound's weights
+    bound: SlopeBound
     window: Window  # for the pilot's rows
 
     @classmethod
@@ -106,19 +107,19 @@ class Smoothing:
         cls, tuning: Problem, pilot: Problem, state: State, method: Method, settings: Settings
     ) -> "Smoothing":
         """`tuning` is the first rows of the pilot."""
-        directions, fit = state.parameters.directions, pilot.fitted(state.parameters)
-        basis, information = polar(directions), row_information(fit.gradient, fit.working)
-        most = _max_information(information, ROWS_PER_LOADING * basis.size)
-        sample = bounded(pilot.sample, information, most)
+        directions, precision = state.parameters.directions, pilot.likelihood.precision
+        basis, gradient = polar(directions), pilot.fitted(state.parameters).gradient
+        rows = min(ROWS_PER_LOADING * basis.size, len(pilot) // 10)
+        bound = SlopeBound(state.parameters, precision).spread_over(rows, gradient)
+        sample = replace(pilot.sample, weight=pilot.sample.weight * bound.weights(gradient))
         if settings.bandwidth is None:
-            gradient = basis @ directions.T @ fit.gradient
-            window = shaped(basis, gradient, pilot.likelihood.precision * sample.weight)
+            window = shaped(basis, basis @ directions.T @ gradient, precision * sample.weight)
             window = cross_validate(tuning.with_sample(sample.take(slice(len(tuning)))), window)
             growth = len(pilot) / len(tuning) * tuning.design_effect / pilot.design_effect
             window = window.for_more_rows(growth)
         else:
             window = Window(basis, np.full(len(basis), settings.bandwidth))
-        return cls(method, settings, state, pilot.with_sample(sample), most, window)
+        return cls(method, settings, state, pilot.with_sample(sample), bound, window)
 
     def on_pilot(self, stopping: Stopping) -> Descent[Smoothed]:
         grid, rows = self._grid(self.window, len(self.pilot)), self.pilot.sample
@@ -138,20 +139,21 @@ class Smoothing:
             effect = self.pilot.design_effect
             window = window.for_more_rows(growth * effect / (1 + (effect - 1) * growth))
         grid = self._grid(window, n_rows)
-        state = _relinked(reader.tuning, _facing(self.state, start))
+        state = _relinked(self.pilot, _facing(self.state, start))
+        bound = self.bound if self.bound.limit < np.inf else None
+        standardise = replace(reader.standardise, fitted_weights=bound)
+        reader = replace(reader, tuning=self.pilot, standardise=standardise)
 
         def evaluate(basis: np.ndarray, last: Smoothed | None, rounds: list[Record]) -> Smoothed:
             self.settings.announce(f"round {len(rounds) + 1}")
             binning = self._binning(grid, basis)
-            binner = _Binner(**vars(reader), binning=binning, max_information=self.max_information)
+            binner = _Binner(**vars(reader), binning=binning)
             link = _link_round(binner, _facing(state, basis))
             fits = LocalFits(binning, link.extra)
             found = self._smoothed(fits, partial(_scaled_hessian, fits, link), link.state, n_rows)
             return found._replace(link=link)
 
-        def contraction(last: Smoothed, basis: np.ndarray) -> float:
-            return 1.0
-
+        contraction = None if self.method.full else _contraction
         return descend(evaluate, self.settings.step, start, self.settings.stopping, contraction)
 
     def _grid(self, window: Window, n_rows: int) -> Grid:
@@ -175,17 +177,24 @@ class Smoothing:
         # With little noise, the planes' lack of fit is what limits the accuracy.
         loss = fits.loss
         dispersion = max(state.dispersion, loss / n_rows / self.pilot.n_outputs)
-        model = Quadratic(fits.binning.basis, *self.method.equations(fits, hessian), dispersion)
+        basis, (score, hessian) = fits.binning.basis, self.method.equations(fits, hessian)
+        if self.pilot.loading_precision is not None:
+            outside = fits.binning.others.T @ fits.binning.others
+            pull = dispersion * self.pilot.loading_precision @ outside
+            score, hessian = (
+                score - basis @ pull,
+                hessian + kron(np.eye(len(basis)), outside @ pull),
+            )
+        model = Quadratic(basis, score, hessian, dispersion)
         return Smoothed(model, loss, n_rows, fits)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Binner(Reader):
     binning: Binning
-    max_information: float
 
     def _round(self, *args: Any, **kwargs: Any) -> Any:
-        return BinningRound(super()._round(*args, **kwargs), self.binning, self.max_information)
+        return BinningRound(super()._round(*args, **kwargs), self.binning)
 
 
 def _link_round(reader: Reader, state: State) -> Finished:
@@ -211,36 +220,45 @@ def _relinked(problem: Problem, state: State) -> State:
     return retune(problem, state.prior, at).held
 
 
-def _max_information(information: np.ndarray, rows: int) -> float:
-    """The bound under which no row has more than one part in `rows` of the total.
-
-    Under a link that grows fast, a few rows would have nearly all. They are in the tail, just where
-    the planes fit worst, and the basis would bend to them.
-    """
-    rows, ordered = min(rows, len(information) // 10), np.sort(information)
-    # The bound if the largest 0, 1, 2, ... are at it.
-    bounds = np.cumsum(ordered)[::-1][:rows] / np.arange(rows, 0, -1)
-    count = np.count_nonzero(ordered[::-1][:rows] > bounds)
-    return bounds[count] if 0 < count < rows and bounds[count] > 0 else np.inf
-
-
 def _scaled_hessian(fits: LocalFits, link: Finished) -> np.ndarray:
     """The smooth link's Hessian, for slopes of the size that the planes have."""
     at, basis, others = link.descent.last, fits.binning.basis, fits.binning.others
-    axes, turn = basis @ at.parameters.directions.T, kron(basis @ at.basis.T, np.eye(basis.shape[1]))
-    # Where the link has no slope, the features are taken as independent of the indices.
-    own = fits.slopes
-    floor = 1e-3 * own + 1e-300 * np.eye(len(own))
-    hessian = turn @ at.model.hessian @ turn.T + kron(floor, others.T @ others)
-    smooth = axes @ link.spread.slopes @ axes.T + floor
-    if os.environ.get("DBG"):
-        print(np.linalg.eigvals(np.linalg.solve(smooth, own + floor)))
-    if os.environ.get("NS"):
-        return hessian
-    scale = kron(_root(own + floor) @ np.linalg.inv(_root(smooth)), np.eye(basis.shape[1]))
-    return scale @ hessian @ scale.T
+    turn = kron(basis @ at.basis.T, np.eye(basis.shape[1]))
+    hessian = turn @ replace(at, loadings=None).model.hessian @ turn.T
+    floor, ratio = _slope_ratio(fits, link)
+    scale = kron(ratio, np.eye(basis.shape[1]))
+    return scale @ (hessian + kron(floor, others.T @ others)) @ scale.T
+
+
+def _slope_ratio(fits: LocalFits, link: Finished) -> tuple[np.ndarray, np.ndarray]:
+    """A floor under the link's squared slopes, and the map from its slopes to the planes'.
+
+    Along an index in which the link is flat, the floor takes the features as independent of it.
+    """
+    axes, own = fits.binning.basis @ link.descent.last.parameters.directions.T, fits.slopes
+    floor = 1e-3 * own + (1e-12 * np.trace(own) + 1e-100) * np.eye(len(own))
+    smooth = axes @ link.spread.slopes @ axes.T
+    return floor, _root(own + floor) @ np.linalg.inv(_root(smooth + floor))
+
+
+def _contraction(last: Smoothed, basis: np.ndarray) -> float:
+    """The share of MAVE's step to `basis` that a further read would still find.
+
+    To that of the smooth link it adds the two errors of scaling its Hessian: the noise in the
+    planes' slopes, and that the kernel flattens some parts of the link more than others.
+    """
+    fits, link = last.fits, last.link
+    assert link is not None and link.contraction is not None
+    at, ratio = link.descent.last, _slope_ratio(fits, link)[1]
+    flattening = np.linalg.norm(ratio @ ratio.T - np.eye(len(basis)), 2)
+    # A local slope has the variance σ²·∫u²K² / (rows·h⁴), here for a Gaussian kernel.
+    variance = at.dispersion * fits.share.sum() / 2 ** (1 + len(basis) / 2)
+    variance *= len(at.precision) / fits.binning.grid.bandwidth**2
+    noise = variance @ np.linalg.pinv(fits.slopes).diagonal() / len(basis)
+    own = link.contraction(at.move(_aligned(basis, link.state), 0.0).point)
+    return float(np.linalg.norm([own, noise, UNEVEN * flattening]))
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
     values, vectors = leading(matrix)
-    return vectors.T * np.sqrt(np.maximum(values, 1e-15 * values[0])) @ vectors
+    return vectors.T * np.sqrt(np.abs(values)) @ vectors

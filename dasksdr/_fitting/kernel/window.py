@@ -1,7 +1,6 @@
 """The kernel's axes and bandwidths, in robust standard deviations of each index."""
 
 import functools
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ from ..selection.held_out import Folds
 MAX_BANDWIDTH = 4.0
 SEARCH_FACTOR = 1.5
 # The kernel is at most this many times longer than wide. More would blur interactions away.
-MAX_ELONGATION = float(os.environ.get("ME", 3.5))
+MAX_ELONGATION = 3.5
 # The directions rest on the link's gradient, which wants more smoothing than the link does.
-GRADIENT_ALLOWANCE = float(os.environ.get("GA", 1.1))
+GRADIENT_ALLOWANCE = 1.1
 # Each block sends a table of the grid's sums, which this keeps to 16 MB.
 MAX_GRID_VALUES = 2_000_000
 MAX_NODES_PER_ROW = 10

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._blocks.grid import Placement
-from ..._blocks.local_linear import add_moments, fit_at_means, n_moments
+from ..._blocks.kernel.planes import Products
 from ..._solvers.quadratic import leading
 
 CENTRES = 64
@@ -76,13 +75,13 @@ class Starts:
         )[1]
         frame = frame[: max(MAX_LOCAL_DIMENSION, d)]
         z, (n, q) = frame @ self.z.T, (len(self.z), len(frame))
-        moments = np.zeros((n, n_moments(q, len(self.y))))
-        add_moments(moments, Placement.one_to_one(n), z, self.y, self.weight)
+        products = Products.of_indices(q, len(self.y))
+        moments = products.by_row(np.vstack([z, self.y]), self.weight)
         stretched, vectors = z, np.eye(q)
         for share, sharpness in ANNEALING:
             kernel = _nearest_kernel(stretched, min(max(share, 8 * q / n), 1.0))
-            gradients = fit_at_means(kernel @ moments, q, len(self.y), np.full(q, 3.0)).gradient
-            values, vectors = leading(np.einsum("kac,kbc->ab", gradients, gradients))
+            gradients = products.planes(kernel @ moments, 3.0).slopes
+            values, vectors = leading(np.einsum("cka,ckb->ab", gradients, gradients))
             relative = np.clip(values / max(values[d - 1], 1e-300), 1e-12, 1)
             stretched = (vectors * relative[:, None] ** (sharpness / 2)) @ z
         return vectors @ frame
