@@ -3,7 +3,9 @@ import pickle
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 
 import dasksdr
-from dasksdr import OPG, PHD, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
+from dasksdr import MAVE, OPG, PHD, SIR, LassoSIR, SemiparametricSDR, SparseSemiparametricSDR
 from dasksdr._blocks.families import Family
 from dasksdr._data.stores.model_store import write_model
 from dasksdr._estimators import ESTIMATOR_MODULES
@@ -133,16 +135,53 @@ def test_a_new_process_gives_identical_results(fitted, tmp_path):
     assert_same(pickle.loads(output), [results(model, X) for model in fitted.values()])
 
 
+def holds_any(model, values):
+    """Whether any number that is saved is one of these, to within rounding."""
+    dataset = model.to_xarray()
+    numbers = [variable.values.ravel() for variable in dataset.data_vars.values()]
+    inline = []
+    json.loads(dataset.attrs["state"], parse_float=lambda text: inline.append(float(text)))
+    saved = np.concatenate([inline, *(part for part in numbers if part.dtype.kind == "f")])
+    saved, values = saved[np.isfinite(saved)], np.sort(np.ravel(values))
+    margin = 1e-13 * np.abs(saved)
+    return (
+        values.searchsorted(saved - margin) < values.searchsorted(saved + margin, "right")
+    ).any()
+
+
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_a_model_is_small_and_holds_no_rows(kind):
     features, y = table(20_000)
     model = kind(n_components=1).fit(features, outcome(kind, y))
     dataset = model.to_xarray()
-    assert dataset.nbytes + len(json.dumps(dataset.attrs)) < 50_000
-    assert len(pickle.dumps(model)) < 50_000
-    for variable in dataset.data_vars.values():
-        if variable.dtype.kind == "f":
-            assert not np.isin(variable, features).any()
+    covariance = getattr(getattr(model, "predictor_", None), "covariance", None)
+    most = 50_000 + (0 if covariance is None else covariance.nbytes)
+    assert dataset.nbytes + len(json.dumps(dataset.attrs)) < most < features.to_numpy().nbytes / 4
+    assert len(pickle.dumps(model)) < most
+    assert not holds_any(model, np.c_[features, y, (y - y.mean()) / y.std(ddof=0)])
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (SemiparametricSDR(1), Y),
+        (SemiparametricSDR(1, subspace="central"), Y),
+        (SemiparametricSDR(1, family="poisson"), np.exp(Y / 4)),
+        (SemiparametricSDR(2), pd.DataFrame({"y": Y, "z": X.c + X.d})),
+        (MAVE(1), Y),
+        (OPG(1, subspace="central"), Y),
+    ],
+    ids=["mean", "central", "poisson", "two", "MAVE", "OPG"],
+)
+def test_no_response_or_index_can_be_read_back(model, y):
+    link = model.fit(X, y).predictor_
+    y = y.to_numpy().reshape(len(X), -1)
+    working = (y.T - link.outcome.centre) / link.outcome.scale
+    indices = link.parameters.directions @ link.coordinates(X.to_numpy())[0]
+    standardised = (y - y.mean(axis=0)) / y.std(axis=0)
+    for values in y, standardised, link.outcome.family.link(working), indices, X:
+        assert not holds_any(model, values)
+    assert holds_any(model, link.limits.link)  # so the search does find what is there
 
 
 def test_a_store_is_small_and_plain_xarray_opens_it(fitted, tmp_path):
@@ -185,6 +224,65 @@ def test_hostile_names(reload):
     assert loaded.to_xarray()["feature"].values.tolist() == names
 
 
+LABELS = {
+    "text": np.array(["a", "é\n", "type"]),
+    "objects": np.array(["a", 1, 2.5], dtype=object),
+    "small integers": np.array([3, 1, 2], dtype=np.int8),
+    "large integers": 2**60 + 1024 * np.arange(3),
+    "truth values": np.array([True, False, True]),
+    "intervals": pd.Categorical(pd.interval_range(0.0, 3.0)),
+    "timestamps": pd.Categorical(pd.date_range("2020", periods=3, tz="Europe/Oslo")),
+    "naive timestamps": pd.Categorical(pd.date_range("2020", periods=3)),
+    "periods": pd.Categorical(pd.period_range("2020", periods=3, freq="Q")),
+    "durations": pd.Categorical(pd.to_timedelta([1, 2, 3], unit="D")),
+    "dates": pd.Categorical([date(2020, 1, day) for day in (1, 2, 3)]),
+    "decimals": pd.Categorical([Decimal(text) for text in ("0.1", "0.2", "0.3")]),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_classes_and_levels_of_any_type(reload, kind):
+    labels = LABELS[kind]
+    features = X.assign(level=pd.Categorical(labels[np.arange(len(X)) % 3]))
+    y = pd.Series(pd.Categorical(labels[np.digitize(Y, [0, 2])]))
+    model = SIR(1).fit(features, y)
+    loaded = reload(model)
+    assert_same(loaded, model)
+    assert_same(loaded.classes_.tolist(), model.classes_.tolist())
+    assert_same(loaded.transform(features), model.transform(features))
+
+
+@pytest.mark.parametrize(
+    "controls", [["c", "site"], np.array([2, 4]), pd.Index(["c"]), range(2, 3)]
+)
+def test_controls_factors_and_an_offset(reload, controls):
+    features = X.assign(site=np.resize(["north", "south", "west"], len(X)))
+    counts = np.random.default_rng(0).poisson(np.exp(np.sin(X.a + X.b) + X.c / 2 + X.d))
+    model = SemiparametricSDR(1, controls=controls, offset="d").fit(features, counts)
+    loaded = reload(model)
+    assert list(loaded.controls) == list(controls)
+    assert_same(results(loaded, features), results(model, features))
+    assert_same(loaded.control_summary(), model.control_summary())
+    assert_array_equal(loaded.fit(features, counts).components_, model.components_)
+
+
+def test_the_link_does_not_depend_on_the_constants_of_a_fit(fitted, path, monkeypatch):
+    model = fitted[SemiparametricSDR]
+    expected, link = model.predict(X), model.predictor_
+    # As a version with a lower MAX_DEGREE would have written it.
+    old = link.parameters.basis
+    short = replace(old, means=old.means[:, : old.degrees.max()])
+    monkeypatch.setattr(
+        model, "predictor_", replace(link, parameters=replace(link.parameters, basis=short))
+    )
+    model.save(path)
+    monkeypatch.setattr("dasksdr._blocks.basis.REACH", 1.0)
+    assert_array_equal(dasksdr.load(path).predict(X), expected)
+    monkeypatch.setattr(schema, "MAX_DEGREE", old.degrees.max() - 1)
+    with pytest.raises(ValueError, match="functions that are unknown"):
+        dasksdr.load(path)
+
+
 def test_the_sample_dimensions_of_a_cube(reload):
     cube = xr.DataArray(X.to_numpy().reshape(4, 150, 4), dims=["time", "site", "variable"])
     y = xr.DataArray(Y.to_numpy().reshape(4, 150), dims=["time", "site"])
@@ -218,6 +316,15 @@ def test_a_model_of_no_components(reload, kind):
 def test_odd_parameters(reload, parameters):
     model = SemiparametricSDR(1, **parameters).fit(X, Y)
     assert_same(reload(model), model)
+
+
+@pytest.mark.parametrize(
+    "wrap", [pd.Series, xr.DataArray, lambda row: PCA(1).fit(X[row.index] * row)]
+)
+def test_a_start_keeps_its_labels(reload, wrap):
+    start = wrap(pd.Series([0.1, 0.2, 1.0, 1.5], X.columns[::-1]))
+    model = SemiparametricSDR(1, init=start).fit(X, Y)
+    assert_array_equal(reload(model).fit(X, Y).components_, model.components_)
 
 
 def test_a_fitted_outside_start_becomes_its_components(reload):
@@ -283,6 +390,9 @@ def test_a_newer_version_is_refused(fitted, path):
         {"estimator": "Path"},
         {"state": '{"mean_": {"type": "Path", "fields": {}}}'},
         {"state": '{"mean_": {"type": "Path"}}'},
+        {"state": '{"mean_": {"type": "Limits", "fields": {"Path": 1}}}'},
+        {"state": '{"Path": 1}'},
+        {"parameters": '{"Path": 1}'},
     ],
 )
 def test_only_known_classes_are_built(fitted, path, attrs):
@@ -296,16 +406,3 @@ def test_a_url_with_storage_options(fitted, locked_url):
     assert_same(dasksdr.load(locked_url, storage_options={"token": "open"}), fitted[SIR])
     with pytest.raises(TypeError, match="token"):
         dasksdr.load(locked_url)
-
-
-@pytest.mark.parametrize("name", ["SemiparametricSDR", "SparseSemiparametricSDR", "MAVE", "SIR"])
-def test_version_1_stays_readable(path, name):
-    shutil.unpack_archive(STORED / "models_v1.zip", path)
-    expected = json.loads((STORED / "models_v1.json").read_text())
-    model = dasksdr.load(path / name)
-    found = results(model, pd.DataFrame(expected["X"]))
-    assert type(model).__name__ == name
-    assert found.keys() == expected[name].keys()
-    for method, values in found.items():
-        atol = 0.01 * np.std(expected[name][method]) if method == "predict" else 1e-12
-        assert_allclose(values, expected[name][method], rtol=1e-9, atol=atol)

@@ -41,8 +41,8 @@ class Model:
     parameters: Parameters
     limits: Limits
     # Of the parameters as one vector. It counts the penalty as a prior, which allows for the bias
-    # of smoothing (Wahba 1983; Nychka 1988).
-    covariance: np.ndarray
+    # of smoothing (Wahba 1983; Nychka 1988). None if the fit did not estimate it.
+    covariance: np.ndarray | None
     n_units: int  # 0 for independent rows
 
     def design(self, X: np.ndarray, sloped: bool = False) -> Design:
@@ -69,8 +69,10 @@ class Model:
             contrasts = contrasts * outcome.scale
         used = matrix.any(axis=0)
         matrix = matrix[:, used]
-        covariance = self.covariance[: k * width, : k * width].reshape(k, width, k, width)
         gamma = contrasts @ self.parameters.coefficients[:, own] @ matrix
+        if self.covariance is None:
+            return self.coordinates.columns[used], gamma, np.full(gamma.shape * 2, np.nan)
+        covariance = self.covariance[: k * width, : k * width].reshape(k, width, k, width)
         jacobian, size = np.kron(contrasts, matrix.T), k * len(matrix)
         covariance = jacobian @ covariance[:, own, :, own].reshape(size, size) @ jacobian.T
         return self.coordinates.columns[used], gamma, covariance.reshape(gamma.shape * 2)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..._blocks.outcome import Outcome
 from ..._blocks.units import Units
 from ..._model.inference import Inference
 from ..._model.model import Limits, Model
@@ -103,9 +104,9 @@ def conclude(
     point, at, coordinates = descent.point, descent.last, standardise.coordinates
     model = Model(
         coordinates,
-        standardise.outcome,
+        _with_rounded_knots(standardise.outcome),
         point,
-        Limits(spread.indices.ends, _rounded_inwards(spread.link.ends)),
+        Limits(_rounded(spread.indices.ends, -1), _rounded(spread.link.ends, 1)),
         sandwich(at, spread, at.free_changes if free is None else free),
         0 if spread.units is None else len(spread.units.codes),
     )
@@ -136,8 +137,19 @@ def conclude(
     )
 
 
-def _rounded_inwards(ends: np.ndarray) -> np.ndarray:
-    """So that a saved model holds no row's response."""
-    step = np.nan_to_num(ends[1] - ends[0], posinf=1.0) / 4096 + 1e-300
-    step = 2.0 ** np.floor(np.log2(step))
-    return np.array([np.floor(ends[0] / step) + 1, np.ceil(ends[1] / step) - 1]) * step
+def _rounded(ends: np.ndarray, inwards: int) -> np.ndarray:
+    """Ranges (2, m) moved a little in (1) or out (−1), so that a model holds no row's values."""
+    step, sign = _step(ends[1] - ends[0]), np.array([[inwards], [-inwards]])
+    return sign * (np.floor(sign * ends / step) + 1) * step
+
+
+def _with_rounded_knots(outcome: Outcome) -> Outcome:
+    """Likewise, as each knot is some row's response."""
+    if outcome.knots is None:
+        return outcome
+    step = _step(np.ptp(outcome.knots, axis=1, keepdims=True))
+    return replace(outcome, knots=np.round(outcome.knots / step) * step)
+
+
+def _step(width: np.ndarray) -> np.ndarray:
+    return 2.0 ** np.floor(np.log2(np.nan_to_num(width, posinf=1.0) / 4096 + 1e-300))
