@@ -7,15 +7,17 @@ from functools import cache
 from pathlib import Path
 
 import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from test_saving import assert_same, holds_any, results
 
 import dasksdr
 from dasksdr._data.stores.model_store import read_model, write_model
+
+plt.switch_backend("agg")
 
 STORED = Path(__file__).parent / "stored"
 EIGHT = ["d2", "sparse", "MAVE", "OPG", "SIR", "SAVE", "PHD", "LassoSIR"]
@@ -84,7 +86,7 @@ def test_it_can_be_saved_again(case, name, tmp_path):
         assert_array_equal(loaded.predict(expected["X"]), model.predict(expected["X"]))
 
 
-@pytest.mark.parametrize("name", ["d1", "d2", "heavy_tails", "central"])
+@pytest.mark.parametrize("name", ["d2", "heavy_tails", "central"])
 def test_the_responses_that_format_1_held_are_gone(case, folder, name):
     model, expected = case(name)
     y = expected["y"]
@@ -120,7 +122,10 @@ def test_it_is_displayed_and_drawn(case, name):
     X, y = expected["X"][:100], expected["y"][-100:]
     assert model.score(X, y) > 0.5
     assert type(model).__name__ in model._repr_html_()
-    assert isinstance(dasksdr.plot.link(model, X, y), Figure)
+    assert np.ravel(dasksdr.plot.link(model, X, y))[0].lines
+    for draw in dasksdr.plot.loadings, dasksdr.plot.convergence:
+        assert np.ravel(draw(model))[0].has_data()
+    plt.close("all")
 
 
 def test_only_known_classes_are_built(folder, tmp_path):

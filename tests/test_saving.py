@@ -1,6 +1,5 @@
 import json
 import pickle
-import shutil
 import subprocess
 import sys
 from dataclasses import fields, is_dataclass, replace
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError

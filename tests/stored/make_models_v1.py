@@ -1,4 +1,4 @@
-"""Write further examples of model format 1. This needs dasksdr 0.1.0, and they must never change."""
+"""How dasksdr 0.1.0 wrote the further examples of model format 1. They must never change."""
 
 import shutil
 import warnings

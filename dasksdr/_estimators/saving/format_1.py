@@ -82,6 +82,7 @@ def _migrated(state: dict[str, Any]) -> dict[str, Any]:
         "response_headings_": Headings.of(state["n_responses_"], state["response_names_"]),
         "constant_responses_": {},
     }
+    state.setdefault("n_reads_", np.nan)  # the moment methods did not count them
     n_groups = state["inference_"].n_groups if state.get("inference_") else 0
     if "predictor_" in state:
         state["predictor_"] = _model(state["predictor_"], state["mean_"], n_groups)
