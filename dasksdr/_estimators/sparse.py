@@ -6,52 +6,53 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._fitting.plan import Fit
-from .._fitting.settings import Settings
-from .._fitting.sparse import Penalty, fit_sparse
+from .._fitting.index.plan import Fit
+from .._fitting.index.settings import Settings
+from .._fitting.sparse.plan import fit_sparse
 from .._fitting.survey.first_read import Survey
-from .._solvers.anchors import identity_on
+from .._solvers.lasso import Penalty
 from .base import SelectsFeatures
-from .equations import EstimatingEquations, Variance
+from .quantities import SemiparametricRegressor, Variance
 
 
-class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
+class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
     """The central mean subspace on a few features out of many, by proximal Lasso steps.
 
     Algorithm 2 of Zhu, Xu and Zhu. It works on a set of features that grows by screening, so
-    there may be thousands of features, and more than there are rows.
+    there may be thousands of features, and more than there are rows. A factor is kept or dropped
+    whole. Controls are always in the model, and never penalised.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of indices. "auto" chooses it on the pilot sample, from 0 to 6.
+        The number of indices. "auto" chooses it on held-out rows, from 0 to 10.
     alpha : float or "auto", default="auto"
-        The weight of the penalty against half the mean squared error, with y and the features
+        The weight of the penalty against half the mean deviance, with y and the features
         standardised. "auto" takes the point of the path with the least extended BIC.
     penalty : {"adaptive", "lasso"}, default="adaptive"
-        Whether each coefficient's size is divided by its unpenalised estimate, which removes
-        nearly all the shrinkage. The anchors are never penalised.
+        "adaptive" divides each coefficient's size by its unpenalised estimate, and fits those that
+        it keeps without shrinkage. The anchors are never penalised.
+    {family}
+    {controls}
     variance, smoothing, hessian
         As in `SemiparametricSDR`.
-    {smoothing_parameters}
+    {index_parameters}
+    {subspace}
     {tol}
     {common_parameters}
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components, n_features)
+    coef_ : ndarray of shape (n_components, n_columns)
         The sparse basis, with an identity block on the anchors.
-    anchors_ : ndarray of shape (n_components,)
-        The positions of the anchors, chosen by pivoting.
     alpha_ : float
         The weight of the penalty that was used.
-    alphas_, bic_path_ : ndarray of shape (n_knots,)
-        The knots of the Lasso path, and the extended BIC at each.
-    coef_path_ : ndarray of shape (n_knots, n_components, n_features)
-        The standardised coefficients at each knot. The path is linear between knots.
-    weighted_ : bool
-        Whether the rows were weighed by a variance model.
-    {smoothing_attributes}
+    alphas_, bic_path_ : ndarray of shape (n_alphas,)
+        The points of the Lasso path, and the extended BIC at each.
+    coef_path_ : ndarray of shape (n_alphas, n_components, n_columns)
+        The standardised coefficients at each point.
+    {inference_attributes}
+    {index_attributes}
     {common_attributes}
 
     Examples
@@ -63,7 +64,7 @@ class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **EstimatingEquations._parameter_constraints,
+        **SemiparametricRegressor._parameter_constraints,
         "alpha": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
         "penalty": [StrOptions({"adaptive", "lasso"})],
     }
@@ -75,6 +76,9 @@ class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
         *,
         alpha: float | str = "auto",
         penalty: str = "adaptive",
+        family: str = "auto",
+        controls: Any = None,
+        offset: str | int | None = None,
         variance: Variance = "auto",
         smoothing: str = "pooled",
         hessian: str = "pooled",
@@ -91,6 +95,9 @@ class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
         self.n_components = n_components
         self.alpha = alpha
         self.penalty = penalty
+        self.family = family
+        self.controls = controls
+        self.offset = offset
         self.variance = variance
         self.smoothing = smoothing
         self.hessian = hessian
@@ -104,18 +111,16 @@ class SparseSemiparametricSDR(SelectsFeatures, EstimatingEquations):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _estimate(self, found: Survey, settings: Settings) -> Fit | None:
+    def _estimate(self, found: Survey, settings: Settings) -> Fit:
         alpha = None if isinstance(self.alpha, str) else float(self.alpha)
-        penalty = Penalty(alpha, self.penalty == "adaptive")
-        sparse, self.dimension_evidence_, redundant = fit_sparse(found, settings, penalty)
-        self._set_redundant(redundant)
-        if sparse is None:
-            return None
-        self.inference_, self.anchors_, self.alpha_ = sparse.inference, sparse.anchors, sparse.alpha
+        sparse = fit_sparse(found, settings, Penalty(alpha, self.penalty == "adaptive"))
+        self.coef_, self.anchors_ = sparse.coefficients, sparse.anchors
+        self.alpha_ = sparse.penalty.alpha
         self.alphas_, self.coef_path_, self.bic_path_ = sparse.path
-        anchored = identity_on(sparse.fit.directions, self.anchors_)
-        self.coef_ = np.where(sparse.nonzero, anchored, 0.0)
         return sparse.fit
+
+    def _default_anchors(self, found: Survey, fit: Fit) -> np.ndarray:
+        return self.anchors_
 
     def _coefficients(self) -> np.ndarray:
         return self.coef_

@@ -7,7 +7,6 @@ from scipy import stats
 from scipy.linalg import null_space
 
 from .._solvers.anchors import identity_on
-from .._solvers.lasso import Chart, LassoStep, refit
 from .plan import Fit
 from .problem import standardised
 from .rare import rare_doubt
@@ -36,30 +35,6 @@ class Inference:
             covariance += np.diag(np.tile(doubt, len(basis)))
         covariance = covariance.reshape(basis.shape * 2)
         return cls(kept, fit.whitening.scale[kept], fit.basis @ to_features.T, covariance, n_groups)
-
-    @classmethod
-    def sparse(cls, fit: Fit, step: LassoStep, features: np.ndarray) -> "Inference":
-        """Given that the Lasso's zeros are zero. `features` are those of the step's columns."""
-        model, estimate = fit.last.model, step.coefficients
-        chart = Chart.at(model.basis, step.whiten, step.anchors)
-        active = (estimate != 0) & chart.free
-        if not step.adaptive:
-            # The plain Lasso shrinks by several standard errors, so intervals centre on a refit.
-            estimate = chart.with_free(refit(*chart.least_squares(model), active[chart.free]))
-        among_active, n_groups = sandwich(
-            fit.last, fit.whitening, chart.jacobian[:, active[chart.free]]
-        )
-        used = estimate.any(axis=0)
-        active = active[:, used]
-        covariance = np.zeros((active.size, active.size))
-        covariance[np.ix_(active.ravel(), active.ravel())] = among_active
-        return cls(
-            features[used],
-            fit.whitening.scale[fit.whitening.kept][used],
-            estimate[:, used],
-            covariance.reshape(active.shape * 2),
-            n_groups,
-        )
 
     @property
     def degrees_of_freedom(self) -> float:

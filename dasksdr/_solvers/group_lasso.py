@@ -1,21 +1,28 @@
-"""The group Lasso (Yuan and Lin, 2006) from sums of products, by block coordinate descent."""
+"""The group Lasso (Yuan and Lin, 2006) from sums of products.
+
+Block coordinate descent finds the groups that are not zero. It crawls where columns are nearly
+collinear, as in a spectrum, so Newton steps on those groups finish the work.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
-from .._blocks.jit import In1, In2, Integers, Number, Out1, kernel
+from .._blocks.jit import In1, In2, Integers, Out1, kernel
 
-_TOLERANCE = 1e-8  # on the largest change in a sweep, as a share of the penalty
-_MAX_SWEEPS = 100_000
+# On the breach of the optimality conditions, as a share of the penalty.
+_TOLERANCE = 1e-7
+_SWEEPS, _MAX_NEWTON_STEPS = 40, 500
 
 
 @dataclass(frozen=True)
 class GroupLasso:
     """Minimise ½ b'Gb − target'b + penalty · Σ weight · ‖b_group‖.
 
-    The columns of a group are neighbours and orthonormal, so that each update has a closed form and
-    the fit does not depend on how the group is coded. Groups of one column give the plain Lasso.
+    The columns of a group are neighbours. If they are orthonormal, the fit does not depend on how
+    the group is coded. Groups of one column give the plain Lasso, and a weight may be zero.
     """
 
     gram: np.ndarray
@@ -23,37 +30,113 @@ class GroupLasso:
     starts: np.ndarray  # (groups + 1,)
     weights: np.ndarray  # (groups,)
 
+    @cached_property
+    def group_of(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.weights)), np.diff(self.starts))
+
+    def norms(self, values: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.bincount(self.group_of, values**2, len(self.weights)))
+
     def solve(self, penalty: float, start: np.ndarray | None = None) -> np.ndarray:
+        if not penalty:
+            return self.refit(np.ones(len(self.weights), bool))
         solution = np.zeros(len(self.target)) if start is None else start.copy()
-        gradient = self.target - self.gram @ solution
-        gram, tolerance = np.ascontiguousarray(self.gram), _TOLERANCE * penalty
-        _descend(gram, self.starts, penalty * self.weights, tolerance, gradient, solution)
+        gram, penalties = np.ascontiguousarray(self.gram), penalty * self.weights
+        bars = _TOLERANCE * np.maximum(penalties, penalty * self._least_weight) + self._rounding
+        breach = np.empty(1)
+        for _ in range(_MAX_NEWTON_STEPS):
+            gradient = self.target - gram @ solution
+            _descend(
+                gram, self.starts, self._curvatures, penalties, bars, gradient, solution, breach
+            )
+            if breach[0] <= 1:
+                break
+            solution = self._newton(solution, gradient, penalties)
+        return solution
+
+    def refit(self, kept: np.ndarray) -> np.ndarray:
+        """The unpenalised solution on a mask of the groups."""
+        solution, columns = np.zeros(len(self.target)), np.flatnonzero(kept[self.group_of])
+        solution[columns] = _solve(self.gram[np.ix_(columns, columns)], self.target[columns])
         return solution
 
     def explained(self, solution: np.ndarray) -> float:
         """By how much the solution lowers the mean squared error."""
         return float(solution @ (2 * self.target - self.gram @ solution))
 
+    @cached_property
+    def _least_weight(self) -> float:
+        return float(self.weights[self.weights > 0].min(initial=1.0))
+
+    @cached_property
+    def _rounding(self) -> float:
+        return 1e-13 * float(np.abs(self.target).max(initial=0)) + 1e-300
+
+    @cached_property
+    def _curvatures(self) -> np.ndarray:
+        """The largest eigenvalue of each group's block."""
+        curvatures = self.gram.diagonal()[self.starts[:-1]]
+        for group in np.flatnonzero(np.diff(self.starts) > 1):
+            own = slice(*self.starts[group : group + 2])
+            curvatures[group] = np.linalg.eigvalsh(self.gram[own, own])[-1]
+        return np.maximum(curvatures, 1e-300)
+
+    def _newton(self, start: np.ndarray, gradient: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """A step on the groups that are not zero, as far as it lowers the objective."""
+        norms = self.norms(start)
+        columns = np.flatnonzero(norms[self.group_of])
+        group, gram = self.group_of[columns], self.gram[np.ix_(columns, columns)]
+        unit, penalty = start[columns] / norms[group], penalties[group]
+        across = (np.eye(len(unit)) - np.outer(unit, unit)) * (group == group[:, None])
+        step = np.zeros(len(start))
+        step[columns] = _solve(
+            gram + across * (penalty / norms[group]), gradient[columns] - penalty * unit
+        )
+        # The objective has a kink where a group passes through zero, so those lengths are tried.
+        inward = -np.bincount(self.group_of, start * step, len(norms))
+        kinks = np.divide(norms**2, inward, out=np.ones(len(norms)), where=inward > norms**2)
+        lengths = np.append(np.unique(kinks), [0.5, 0.1, 0.0])
+        outward = self.norms(step) ** 2
+        moved = norms**2 - 2 * lengths[:, None] * inward + lengths[:, None] ** 2 * outward
+        smooth = lengths**2 / 2 * (step[columns] @ gram @ step[columns]) - lengths * (
+            gradient @ step
+        )
+        return start + step * lengths[np.argmin(smooth + np.sqrt(moved.clip(0)) @ penalties)]
+
+
+def _solve(gram: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """With a ridge at the level of rounding, as there may be more columns than rows."""
+    ridged = gram + np.diag(1e-12 * gram.diagonal() + 1e-300)
+    return cho_solve(cho_factor(ridged, check_finite=False), target, check_finite=False)
+
 
 @kernel
 def _descend(
-    gram: In2, starts: Integers, penalties: In1, tolerance: Number, gradient: Out1, solution: Out1
+    gram: In2,
+    starts: Integers,
+    curvatures: In1,
+    penalties: In1,
+    bars: In1,
+    gradient: Out1,
+    solution: Out1,
+    breach: Out1,
 ) -> None:
     wanted = np.empty_like(solution)
-    for _ in range(_MAX_SWEEPS):
-        largest = 0.0
+    for _ in range(_SWEEPS):
+        breach[0] = 0.0
         for group in range(len(penalties)):
-            square = 0.0
+            square, curvature = 0.0, curvatures[group]
             for j in range(starts[group], starts[group + 1]):
-                wanted[j] = solution[j] + gradient[j]
+                wanted[j] = solution[j] + gradient[j] / curvature
                 square += wanted[j] ** 2
-            shrink = 1 - penalties[group] / np.sqrt(square) if square > penalties[group] ** 2 else 0
+            threshold = penalties[group] / curvature
+            shrink = 1 - threshold / np.sqrt(square) if square > threshold**2 else 0
             for j in range(starts[group], starts[group + 1]):
                 change = shrink * wanted[j] - solution[j]
                 if change:
                     solution[j] = shrink * wanted[j]
-                    largest = max(largest, abs(change))
+                    breach[0] = max(breach[0], abs(change) * curvature / bars[group])
                     for i in range(len(gradient)):
                         gradient[i] -= change * gram[j, i]
-        if largest <= tolerance:
+        if breach[0] <= 1:
             return

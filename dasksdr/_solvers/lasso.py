@@ -1,142 +1,185 @@
-"""The proximal Lasso step: algorithm 2 of Zhu, Xu and Zhu."""
+"""The proximal Lasso step: algorithm 2 of Zhu, Xu and Zhu, with a factor's columns as a group."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.linear_model import lars_path_gram
+from scipy.linalg import block_diag
+from scipy.special import chdtri
 
-from .anchors import identity_on
-from .newton import newton_change
+from .anchors import identity_on, pivot_anchors
+from .group_lasso import GroupLasso
 from .quadratic import Quadratic, polar
 
-# After this many rounds the penalty stays fixed, so that the support cannot cycle.
+# After this many rounds on the same rows the choice stays fixed, so that it cannot cycle.
 TUNING_ROUNDS = 3
-CLEARANCE = 1.2
+# The path has this many points, down to where a feature enters at this χ², and then zero.
+PATH_POINTS, LEAST_EVIDENCE = 100, 0.05
 
 
-class Chart(NamedTuple):
-    """A basis as standardised coefficients with an identity block; the rest are free."""
+@dataclass(frozen=True)
+class Chart:
+    """Bases as coefficients (d, q) of standardised columns, diagonal on the anchors."""
 
-    coefficients: np.ndarray  # (d, q)
-    free: np.ndarray  # (d, q) mask
-    jacobian: np.ndarray  # (d·q, free) from changes of the free entries to changes of the basis
+    root: np.ndarray  # (q, q) from whitened features to columns, orthonormal within a feature
+    feature_of: np.ndarray  # (q,) ascending from 0
+    anchors: np.ndarray  # (d,)
 
     @classmethod
-    def at(cls, basis: np.ndarray, whiten: np.ndarray, anchors: np.ndarray) -> "Chart":
-        standardised = basis @ whiten.T
-        free = np.ones(basis.shape, dtype=bool)
-        free[:, anchors] = False
-        outside = np.linalg.inv(whiten) - basis.T @ (basis @ np.linalg.inv(whiten))
-        jacobian = np.kron(standardised[:, anchors], outside)[:, free.ravel()]
-        return cls(identity_on(standardised, anchors), free, jacobian)
+    def around(cls, basis: np.ndarray, columns: np.ndarray, feature_of: np.ndarray) -> "Chart":
+        """`columns` (q, q) gives the columns as they are coded, from the whitened features."""
+        root = columns / np.linalg.norm(columns, axis=1, keepdims=True)
+        factors = [feature_of == feature for feature in np.flatnonzero(np.bincount(feature_of) > 1)]
+        for own in factors:
+            root[own] = polar(root[own])
+        inverse = np.linalg.inv(root)
+        # A factor anchors by its own effect, which no choice of the reference level changes.
+        for own in factors:
+            turn = np.linalg.svd(basis @ inverse[:, own])[2]
+            root[own], inverse[:, own] = turn @ root[own], inverse[:, own] @ turn.T
+        # Among correlated features a coefficient can be large by chance, with its standard error.
+        errors = np.linalg.norm(inverse, axis=0)
+        return cls(root, feature_of, pivot_anchors(basis @ inverse / errors))
 
-    def least_squares(self, model: Quadratic) -> tuple[np.ndarray, np.ndarray]:
-        """H and z, such that the model is ½·b'Hb − b'z in the free entries b."""
-        gram = self.jacobian.T @ model.damped_hessian() @ self.jacobian
-        return gram, gram @ self.coefficients[self.free] + self.jacobian.T @ model.score.ravel()
+    @property
+    def free(self) -> np.ndarray:
+        """A mask (d, q) of all entries but the zeros of the anchors' block."""
+        free = np.ones((len(self.anchors), len(self.root)), bool)
+        free[:, self.anchors] = np.eye(len(self.anchors))
+        return free
 
-    def with_free(self, values: np.ndarray) -> np.ndarray:
-        coefficients = self.coefficients.copy()
-        coefficients[self.free] = values
-        return coefficients
+    def coefficients(self, basis: np.ndarray) -> np.ndarray:
+        return identity_on(np.linalg.solve(self.root.T, basis.T).T, self.anchors)
+
+    def basis(self, coefficients: np.ndarray, facing: np.ndarray) -> np.ndarray:
+        """Orthonormal, and turned to face another."""
+        basis = polar(coefficients @ self.root)
+        return polar(facing @ basis.T) @ basis
+
+    def jacobian(self, basis: np.ndarray) -> np.ndarray:
+        """(d·q, d·q): from changes of the coefficients to changes of this orthonormal basis."""
+        anchored = np.linalg.solve(self.root.T, basis.T).T[:, self.anchors]
+        return np.kron(anchored, self.root.T - basis.T @ (basis @ self.root.T))
+
+    def least_squares(self, model: Quadratic, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        """H and z, such that the model is ½·b'Hb − b'z in all the coefficients b.
+
+        The link is held, so an index that shrinks loses its fit. Were its scale free and an anchor
+        fixed, the penalty on all other features would act to inflate that one.
+        """
+        coefficients, jacobian = self.coefficients(model.basis), self.jacobian(model.basis)
+        (d, q), indices = coefficients.shape, coefficients @ self.root
+        gram = jacobian.T @ (model.hessian @ jacobian + ridge * jacobian)
+        mixing = np.linalg.inv(indices @ model.basis.T)
+        slopes = np.einsum("aibi->ab", model.hessian.reshape(d, q, d, q)) / max(q - d, 1)
+        curvatures = np.diag(mixing.T @ slopes @ mixing) + ridge * np.square(mixing).sum(axis=0)
+        scales = indices @ self.root.T / np.linalg.norm(indices, axis=1, keepdims=True)
+        gram += block_diag(*(c * np.outer(v, v) for c, v in zip(curvatures, scales, strict=True)))
+        return gram, gram @ coefficients.ravel() + jacobian.T @ model.score.ravel()
+
+
+class Penalty(NamedTuple):
+    alpha: float | None  # None to choose it
+    adaptive: bool
 
 
 class Path(NamedTuple):
-    alphas: np.ndarray  # (knots,) falling
-    coefficients: np.ndarray  # (knots, d, q)
-    criterion: np.ndarray  # (knots,)
+    alphas: np.ndarray  # (points,) falling
+    coefficients: np.ndarray  # (points, d, q)
+    criterion: np.ndarray  # (points,)
 
 
-def lasso_path(
-    gram: np.ndarray, linear: np.ndarray, reach: np.ndarray, noise: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Knots λ and solutions (knots, free) of min ½·b'Hb − b'z + λ·Σ|b|/reach."""
-    if not len(linear):
-        return np.zeros(1), np.empty((1, 0))
-    # LARS has absolute tolerances, so the problem is put in units where they mean the same always.
-    unit = np.sqrt(noise / np.median(np.diag(gram) * reach**2 + 1e-300))
-    scale = reach * unit
-    knots, _, solutions = lars_path_gram(
-        linear * scale / noise,
-        gram * np.outer(scale, scale) / noise,
-        n_samples=1,
-        method="lasso",
-        max_iter=10 * len(linear) + 10,
-    )
-    return knots * noise / unit, solutions.T * scale
-
-
-def refit(gram: np.ndarray, linear: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """The unpenalised solution on some of the entries."""
-    values = np.zeros(len(linear))
-    values[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], linear[kept])
-    return values
-
-
-@dataclass
 class LassoStep:
-    """Minimises loss / (2·total_weight) + alpha·Σ|b| / reach over the free entries b.
+    """Minimises loss / (2·rows) + alpha·Σ weight·‖b‖ over the groups of coefficients b.
 
-    The reach of an entry is 1, or for the adaptive penalty the size of its unpenalised estimate.
+    A group is a feature in one index. The adaptive penalty divides the weight by the group's
+    unpenalised size. It only selects: the groups that it keeps are fitted without shrinkage.
     """
 
-    whiten: np.ndarray  # (q, q) from standardised features to whitened ones
-    anchors: np.ndarray
-    total_weight: float
-    entry_cost: float  # what a nonzero entry adds to the criterion
-    adaptive: bool
-    given_alpha: float | None
-    rounds: int = field(default=0, init=False)
+    def __init__(self, chart: Chart, penalty: Penalty, level: float, effects: np.ndarray) -> None:
+        """A useless group enters with the chance `level`. Each feature's `effects` entry is how
+        many times its coefficient's variance exceeds what the quadratic model says."""
+        self.chart, self.penalty, self.n_rows, self.rounds = chart, penalty, 0, 0
+        n_features, (row, column) = len(effects), np.nonzero(chart.free)
+        groups = row * n_features + chart.feature_of[column]
+        groups, starts, widths = np.unique(groups, return_index=True, return_counts=True)
+        self.starts = np.append(starts, len(row))
+        anchoring = np.arange(len(chart.anchors)) * n_features + chart.feature_of[chart.anchors]
+        self.costs = chdtri(widths, level) * effects[groups % n_features]
+        self.costs[np.isin(groups, anchoring)] = 0
+        self.weights = self.relative_costs = self.costs / chdtri(1, level)
 
     def __call__(self, model: Quadratic) -> np.ndarray:
-        chart = Chart.at(model.basis, self.whiten, self.anchors)
-        self.rounds += 1
+        self.rounds = self.rounds + 1 if model.n_rows == self.n_rows else 1
+        self.n_rows, self.model = model.n_rows, model
         if self.rounds <= TUNING_ROUNDS:
-            self._tune(chart, replace(model, damping=0.0))
-        knots, solutions = lasso_path(*chart.least_squares(model), self.reach, model.dispersion)
-        penalty = -self.alpha * self.total_weight
-        values = np.array([np.interp(penalty, -knots, entry) for entry in solutions.T])
-        self.coefficients = chart.with_free(values)
-        return self._basis(self.coefficients, model)
-
-    def _basis(self, coefficients: np.ndarray, model: Quadratic) -> np.ndarray:
-        """The orthonormal bases of coefficients (..., d, q), turned to face the model's."""
-        bases = polar(coefficients @ np.linalg.inv(self.whiten).T)
-        return polar(model.basis @ bases.swapaxes(-1, -2)) @ bases
-
-    def _tune(self, chart: Chart, model: Quadratic) -> None:
-        gram, linear = chart.least_squares(model)
-        unpenalised = np.linalg.solve(gram, linear)
-        effects = np.ones(len(linear))
-        if model.cluster_scores is not None:
-            # How many times clustering multiplies each entry's variance, and so its bar for entry.
-            inverse = np.linalg.inv(gram)
-            variances = np.square(model.cluster_scores @ chart.jacobian @ inverse).sum(axis=0)
-            effects = np.maximum(variances / (model.dispersion * inverse.diagonal()), 1)
-        self.reach = np.abs(unpenalised) / effects if self.adaptive else np.ones(len(linear))
-        knots, solutions = lasso_path(gram, linear, self.reach, model.dispersion)
-        coefficients = np.stack([chart.with_free(values) for values in solutions])
-        # Measured between subspaces: in the chart, dropping many features looks no worse than
-        # rescaling the anchors, however much they hold together.
-        judged = coefficients
-        if self.adaptive:  # which is there to select, so a support is judged without its shrinkage
-            judged = np.stack([chart.with_free(refit(gram, linear, b != 0)) for b in solutions])
-        errors = model.tangent(self._basis(judged, model)) - newton_change(model)
-        errors = errors.reshape(len(knots), -1)
-        misfit = np.einsum("ka,ka->k", errors @ model.damped_hessian(), errors) / model.dispersion
-        criterion = misfit + self.entry_cost * ((solutions != 0) @ effects)
-        self.path = Path(knots / self.total_weight, coefficients, criterion)
-        # The last of equals, which has the least shrinkage.
-        alphas, best = self.path.alphas, np.flatnonzero(criterion <= criterion.min() + 1e-6)[-1]
-        if self.given_alpha is None:
-            # At the best knot the next entry is about to join, so stay a little clear of it.
-            halfway = alphas[best - 1 : best + 1].mean() if best else np.inf
-            self.alpha = float(min(CLEARANCE * alphas[best], halfway))
-        elif best and self.given_alpha >= alphas[0]:
-            raise ValueError(
-                f"alpha={self.given_alpha:g} removes every feature but the anchors, which have no "
-                f"penalty. Use a value under {alphas[0]:.3g}, or 'auto'."
-            )
+            self._tune(model)
+        lasso = self._lasso(model, model.ridge)
+        if self.penalty.adaptive:
+            solution = lasso.refit(self.kept)
         else:
-            self.alpha = self.given_alpha
+            solution = lasso.solve(self.alpha * self.n_rows, lasso.refit(self.kept))
+            self.kept = lasso.norms(solution) > 0
+        self.solution, self.coefficients = solution, self._anchored(solution)
+        return self.chart.basis(self.coefficients, model.basis)
+
+    def unshrunk(self) -> np.ndarray:
+        """The last step's coefficients, refitted without the penalty."""
+        return self._anchored(self._lasso(self.model, self.model.ridge).refit(self.kept))
+
+    def gradient(self) -> np.ndarray:
+        """Minus that of the loss after the last step, in the coefficients (d, q)."""
+        gram, target = self.chart.least_squares(self.model, self.model.ridge)
+        free = self.chart.free
+        return (target - gram[:, free.ravel()] @ self.solution).reshape(free.shape)
+
+    def _lasso(self, model: Quadratic, ridge: float) -> GroupLasso:
+        (gram, target), free = self.chart.least_squares(model, ridge), self.chart.free.ravel()
+        return GroupLasso(gram[np.ix_(free, free)], target[free], self.starts, self.weights)
+
+    def _anchored(self, solution: np.ndarray) -> np.ndarray:
+        coefficients = np.zeros(self.chart.free.shape)
+        coefficients[self.chart.free] = solution
+        return coefficients / coefficients[:, self.chart.anchors].diagonal()[:, None] + 0.0
+
+    def _tune(self, model: Quadratic) -> None:
+        """Follow the path, and take the point with the least extended BIC or the given alpha."""
+        lasso = self._lasso(model, model.dispersion + 1e-12 * model.hessian.max(initial=0))
+        dense, penalised = lasso.solve(0.0), self.costs > 0
+        if self.penalty.adaptive:
+            self.weights = self.relative_costs / np.maximum(lasso.norms(dense), 1e-30)
+            lowest = LEAST_EVIDENCE * model.dispersion
+        else:
+            self.weights = np.sqrt(self.relative_costs)
+            lowest = np.sqrt(LEAST_EVIDENCE * model.dispersion * np.median(lasso.gram.diagonal()))
+        lasso = replace(lasso, weights=self.weights)
+        solutions = [lasso.refit(~penalised)]
+        pulls = lasso.norms(lasso.target - lasso.gram @ solutions[0])
+        highest = (pulls[penalised] / self.weights[penalised]).max(initial=0)
+        penalties = np.zeros(1)
+        if highest:
+            penalties = np.append(np.geomspace(highest, min(lowest, highest / 10), PATH_POINTS), 0)
+        for penalty in penalties[1:]:
+            solutions.append(lasso.solve(penalty, solutions[-1]))
+
+        supports = np.array([lasso.norms(solution) > 0 for solution in solutions]) | ~penalised
+        judged = np.array(solutions)
+        if self.penalty.adaptive:
+            distinct, which = np.unique(supports, axis=0, return_inverse=True)
+            judged = np.array([lasso.refit(kept) for kept in distinct])[which]
+        misfit = np.vecdot((judged - dense) @ lasso.gram, judged - dense) / model.dispersion
+        criterion, alphas = misfit + supports @ self.costs, penalties / self.n_rows
+        self.path = Path(alphas, np.array([self._anchored(b) for b in solutions]), criterion)
+
+        # Of equals, the last but one: it shrinks little, and the next group is not about to join.
+        best = np.flatnonzero(criterion == criterion.min())[-2:][0]
+        self.alpha, self.kept = float(alphas[best]), supports[best]
+        if (given := self.penalty.alpha) is None:
+            return
+        if best and given >= alphas[0]:
+            raise ValueError(
+                f"alpha={given:g} removes every feature but the anchors, which have no penalty. "
+                f"Use a value under {alphas[0]:.3g}, or 'auto'."
+            )
+        solution = lasso.solve(given * self.n_rows, solutions[np.argmax(alphas <= given)])
+        self.alpha, self.kept = given, (lasso.norms(solution) > 0) | ~penalised

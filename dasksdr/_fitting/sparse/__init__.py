@@ -1,0 +1,1 @@
+"""Select a few features out of many, by screening and the Lasso."""
