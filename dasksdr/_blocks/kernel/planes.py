@@ -76,13 +76,15 @@ class Products:
         _add_products(*placement, terms, weight, sums)
 
     def by_row(self, terms: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """(n, size)"""
-        n = len(weight)
-        sums = np.zeros((n, self.size))
-        self.add(
-            sums, Placement(np.arange(n, dtype=np.uint32)[None], np.ones((1, n))), terms, weight
+        """Each row's own products, as (n, size)."""
+        terms, products = (
+            np.vstack([np.ones(len(weight)), terms]),
+            np.empty((self.size, len(weight))),
         )
-        return sums
+        for a, first in enumerate(self.channels.diagonal()):
+            np.multiply(weight * terms[a], terms[a:], out=products[first : first + len(terms) - a])
+        products[-1] = np.square(weight)
+        return products.T
 
     def planes(self, sums: np.ndarray, spread: float | np.ndarray, full: bool = False) -> Planes:
         """In the indices, or if `full` in all the features. `spread` is the kernel's."""
