@@ -61,6 +61,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     # A dense method needs the covariance, so a p × p array leaves every chunk and p is limited.
     _dense: ClassVar[bool] = True
     _max_dense_features: ClassVar[int] = 2_000
+    # Whether it shrinks its loadings beyond that limit, or with few rows, and so takes any X.
+    _shrinks: ClassVar[bool] = False
     # Whether y holds class labels: never, always, or ("auto") if it is text or categorical.
     _classes: ClassVar[Classes] = False
     # Whether y is a time and an event. Censoring can look like a constant or like a fill value.
@@ -220,7 +222,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         found = survey(
             rows,
             missing=self.missing,
-            covariance=self._dense,
+            covariance=self._dense and rows.n_features <= self._max_dense_features,
+            or_variances=self._shrinks,
             seed=self._seed,
             classes=self._classes,
             check_y=not self._censored,
@@ -265,14 +268,14 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._check_width(p)
 
     def _check_width(self, p: int) -> None:
-        if self._dense and p > self._max_dense_features:
+        if self._dense and not self._shrinks and p > self._max_dense_features:
             raise ValueError(
                 f"{type(self).__name__} takes at most {self._max_dense_features:,} features, but "
                 f"X has {p:,}, counting any factors' levels. Use {_FOR_WIDE_DATA}."
             )
 
     def _check_length(self, found: Survey) -> None:
-        dense = self._dense
+        dense = self._dense and not self._shrinks
         # With fewer rows, the features' covariance is singular.
         needed = max(
             (np.count_nonzero(found.variance) if dense else self._fixed_dimension or 1) + 1, 3

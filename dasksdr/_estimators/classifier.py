@@ -12,10 +12,11 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitting.index.plan import Fit, fit_index_model
+from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.scoring import accuracy
 from .._fitting.survey.first_read import Survey
+from .._fitting.wide.width import fit_at_any_width
 from .._model.model import Model
 from .._solvers.anchors import identity_on
 from .inferring import InferringSDR
@@ -58,6 +59,7 @@ class SDRClassifier(ClassifierMixin, InferringSDR):
     """
 
     _classes: ClassVar[Any] = True
+    _shrinks: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -132,7 +134,7 @@ class SDRClassifier(ClassifierMixin, InferringSDR):
             # In scikit-learn's words.
             cause = "A column-vector y was passed when a 1d array was expected."
             warn(f"{cause} Please change the shape of y to (n_samples, ).", DataConversionWarning)
-        return fit_index_model(found, settings)
+        return fit_at_any_width(found, settings)
 
     def _coefficients(self) -> np.ndarray:
         return identity_on(self.components_, self.anchors_)

@@ -54,6 +54,9 @@ family_ : str
 units_ : str
     What the choices and the errors treat as independent: rows, the given groups, sets of
     repeated rows, or runs of neighbouring rows.
+shrinkage_ : str or None
+    How the loadings were shrunk, if the rows were few for the features or there were over 500 of
+    those. Such a fit has no standard errors.
 held_out_ : ndarray of shape (2,)
     The share of the held-out deviance that the model explains, and that which the generalised
     linear model does.

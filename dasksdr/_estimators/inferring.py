@@ -13,6 +13,7 @@ from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
 from .._model.inference import Inference
+from .._solvers.anchors import pivot_anchors
 from .index import IndexSDR
 from .roles import Key, columns_of, resolve_roles
 from .wald_tables import Anchored, control_table, test_table
@@ -106,7 +107,7 @@ class InferringSDR(IndexSDR):
             A row for each encoded column, with the columns of `summary`. Several responses, or the
             classes against the first, are an outer level of the index.
         """
-        check_is_fitted(self)
+        self._check_inference()
         return control_table(self.predictor_, self._column_labels, self._output_labels, level)
 
     @property
@@ -128,8 +129,18 @@ class InferringSDR(IndexSDR):
             inference, self._column_labels, self.anchors_ if anchors is None else anchors
         )
 
-    def _fitted_inference(self) -> Inference:
+    def _check_inference(self) -> None:
         check_is_fitted(self)
+        if self.shrinkage_ is not None:
+            raise ValueError(
+                "The loadings were shrunk (see shrinkage_), which biases them and the controls' "
+                "coefficients by an unknown amount, so there are no valid standard errors, tests "
+                "or intervals. For those, fit at most 500 features with ten rows for each, chosen "
+                "without y: leading principal components, for example."
+            )
+
+    def _fitted_inference(self) -> Inference:
+        self._check_inference()
         if self.inference_ is None:
             raise ValueError(
                 "The fit found nothing that predicts y, so it has no loadings to test. "
@@ -146,12 +157,14 @@ class InferringSDR(IndexSDR):
     def _keep(self, found: Survey, fit: Fit) -> None:
         self.family_ = fit.model.outcome.family.name
         self.units_, self.weighted_ = fit.units.description, fit.weighted
-        self.held_out_ = np.array(fit.held_out)
+        self.held_out_, self.shrinkage_ = np.array(fit.held_out), fit.shrinkage
         self.inference_, self.anchors_ = fit.inference, self._default_anchors(found, fit)
         super()._keep(found, fit)
 
     def _default_anchors(self, found: Survey, fit: Fit) -> np.ndarray:
-        if fit.inference is None:
+        if not len(fit.directions):
             return np.empty(0, dtype=np.int64)
+        if fit.inference is None:
+            return pivot_anchors(fit.directions * self.scale_)
         columns = fit.inference.features
         return columns[fit.inference.default_anchors(found.encoding.is_discrete[columns])]

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from .._fitting.index.plan import Fit, fit_index_model
+from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
+from .._fitting.wide.width import fit_at_any_width
 from .._solvers.anchors import identity_on
 from .._solvers.cayley import cayley_step
 from .._solvers.newton import newton_step
@@ -68,6 +69,7 @@ class SemiparametricSDR(SemiparametricRegressor):
         **SemiparametricRegressor._parameter_constraints,
         "solver": [StrOptions({"newton", "cayley"})],
     }
+    _shrinks: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class SemiparametricSDR(SemiparametricRegressor):
         return replace(super()._settings(found, announce), step=step)
 
     def _estimate(self, found: Survey, settings: Settings) -> Fit:
-        return fit_index_model(found, settings)
+        return fit_at_any_width(found, settings)
 
     def _coefficients(self) -> np.ndarray:
         if self.solver == "cayley":

@@ -90,6 +90,7 @@ def _migrated(state: dict[str, Any]) -> dict[str, Any]:
     if "inference_" in state:
         state["inference_"] = state["inference_"] and _inference(state["inference_"], p)
         state["family_"], state["held_out_"] = "gaussian", np.full(2, np.nan)
+        state["shrinkage_"] = None
         state["units_"] = "the given groups" if n_groups else "independent rows"
     return state
 

@@ -65,6 +65,7 @@ ATTRIBUTES: dict[str, Dims] = {
     "predictor_": PACKED,
     "family_": PACKED,
     "units_": PACKED,
+    "shrinkage_": PACKED,
     "held_out_": PACKED,
     "stop_reason_": PACKED,
     "classes_": PACKED,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..._blocks.outcome import Outcome
+from ..._blocks.spread import Spread
 from ..._blocks.units import Units
 from ..._model.inference import Inference
 from ..._model.model import Limits, Model
@@ -46,6 +47,7 @@ class Fit:
     reason: str  # why the rounds stopped
     pilot_rounds: list[Record]
     rounds: list[Record]
+    shrinkage: str | None = None  # how the loadings were shrunk, if they were
 
     def components(self) -> tuple[np.ndarray, np.ndarray]:
         """Each index's share of the link's mean squared slope, and directions in that order."""
@@ -104,9 +106,9 @@ def conclude(
     point, at, coordinates = descent.point, descent.last, standardise.coordinates
     model = Model(
         coordinates,
-        _with_rounded_knots(standardise.outcome),
+        with_rounded_knots(standardise.outcome),
         point,
-        Limits(_rounded(spread.indices.ends, -1), _rounded(spread.link.ends, 1)),
+        limits_of(spread),
         sandwich(at, spread, at.free_changes if free is None else free),
         0 if spread.units is None else len(spread.units.codes),
     )
@@ -137,13 +139,17 @@ def conclude(
     )
 
 
+def limits_of(spread: Spread) -> Limits:
+    return Limits(_rounded(spread.indices.ends, -1), _rounded(spread.link.ends, 1))
+
+
 def _rounded(ends: np.ndarray, inwards: int) -> np.ndarray:
     """Ranges (2, m) moved a little in (1) or out (−1), so that a model holds no row's values."""
     step, sign = _step(ends[1] - ends[0]), np.array([[inwards], [-inwards]])
     return sign * (np.floor(sign * ends / step) + 1) * step
 
 
-def _with_rounded_knots(outcome: Outcome) -> Outcome:
+def with_rounded_knots(outcome: Outcome) -> Outcome:
     """Likewise, as each knot is some row's response."""
     if outcome.knots is None:
         return outcome

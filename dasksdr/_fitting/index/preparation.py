@@ -59,11 +59,7 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
     """On these columns as the features."""
     outcome = choose_outcome(found, settings)
     given = np.concatenate([settings.controls, features])
-    if found.covariance is None:
-        covariance = moments(found.pilot.X.take(given, axis=1), found.pilot.weight).covariance
-        covariance = covariance + np.diag(found.variance[given] * (covariance.diagonal() == 0))
-    else:
-        covariance = found.covariance[np.ix_(given, given)]
+    covariance = _covariance(found, given)
     independent = whiten(found.mean[given], covariance).kept
     kept, r = given[independent], int(np.sum(independent < len(settings.controls)))
     # The features come first from here on.
@@ -73,16 +69,10 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
 
     mean, covariance, matrix, bound = _working_scale(found, kept, covariance, len(kept) - r)
     coordinates = _coordinates(found, settings, kept, mean, matrix, r, outcome)
-    weights = settings.variance
-    standardise = Standardiser(
-        coordinates,
-        outcome,
-        bound,
-        given_weights=partial(weights_from_variance, weights) if callable(weights) else None,
-    )
+    standardise = _standardiser(coordinates, outcome, bound, settings)
     sample = standardise(found.pilot)
     scale = 1 / sample.weight.mean()
-    order = _shuffle(sample.x, sample.y)
+    order = shuffle(sample.x, sample.y)
     sample = replace(sample, weight=sample.weight * scale).take(order)
     likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
     return Prepared(
@@ -95,6 +85,32 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
         np.setdiff1d(given, kept),
         _singles(found, kept, covariance, np.linalg.inv(matrix)),
     )
+
+
+def prepare_controls(found: Survey, settings: Settings) -> Standardiser:
+    """The map of all but the features, for a fit that has its own way with those."""
+    outcome, kept, matrix = choose_outcome(found, settings), settings.controls, np.empty((0, 0))
+    if found.variance[kept].any():
+        whitening = whiten(found.mean[kept], _covariance(found, kept))
+        kept, matrix = kept[whitening.kept], whitening.matrix[whitening.kept].T
+    kept = kept[: len(matrix)]
+    coordinates = _coordinates(found, settings, kept, found.mean[kept], matrix, len(kept), outcome)
+    return _standardiser(coordinates, outcome, LeverageBound(np.zeros(len(kept)), 1.0), settings)
+
+
+def _covariance(found: Survey, columns: np.ndarray) -> np.ndarray:
+    if found.covariance is not None:
+        return found.covariance[np.ix_(columns, columns)]
+    covariance = moments(found.pilot.X.take(columns, axis=1), found.pilot.weight).covariance
+    return covariance + np.diag(found.variance[columns] * (covariance.diagonal() == 0))
+
+
+def _standardiser(
+    coordinates: Coordinates, outcome: Outcome, bound: LeverageBound, settings: Settings
+) -> Standardiser:
+    variance = settings.variance
+    weights = partial(weights_from_variance, variance) if callable(variance) else None
+    return Standardiser(coordinates, outcome, bound, given_weights=weights)
 
 
 def _check_features(q: int, settings: Settings) -> None:
@@ -213,7 +229,7 @@ def _rarity(found: Survey, sample: Sample, features: np.ndarray) -> np.ndarray |
     return kurtosis @ kurtosis / (n_rows * SHIFT**2) if kurtosis.any() else None
 
 
-def _shuffle(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def shuffle(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A random order that depends on the rows' values, not on their order or on the columns'."""
     key = np.einsum("qn,qn->n", x, x) + np.sqrt(2) * np.einsum("kn,kn->n", y, y)
     # Single precision hides the rounding that chunking leaves in the mean and the scale.

@@ -53,12 +53,16 @@ def survey(
     *,
     missing: str,
     covariance: bool,
+    or_variances: bool = False,
     seed: int,
     classes: Classes = False,
     check_fill_values: bool = True,
     check_y: bool = True,
 ) -> Survey:
-    """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p."""
+    """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p.
+
+    With `or_variances`, levels that are too many for a covariance are no error.
+    """
     places, p = Places.of(rows), rows.n_features
     if classes is True and rows.n_responses > 1:
         raise ValueError(f"y should be a 1d array of labels, but has {rows.n_responses} columns.")
@@ -86,7 +90,7 @@ def survey(
         {j: tuple(map(plain, found.labels)) for j, found in levels.items()},
         absent,
     )
-    X = _encoded_moments(found, encoding, levels, places, covariance)
+    X = _encoded_moments(found, encoding, levels, places, covariance and not or_variances)
     pilot = _pilot(found, pilot_size(len(X.mean) + rows.n_responses), size, n_samples, seed)
 
     assert found.X_range is not None and found.y_range is not None
@@ -114,7 +118,7 @@ def survey(
         total_weight=X.weight,
         mean=X.mean,
         variance=X.squares / X.weight,
-        covariance=X.covariance if covariance else None,
+        covariance=X.covariance if X.scatter.ndim == 2 else None,
         y_mean=y.mean,
         y_covariance=y.covariance,
         y_range=y_range,
