@@ -1,4 +1,7 @@
-"""Write the example models of a new format version. Those of a released one must never change."""
+"""Write the example models of the current format. Those of a released one must never change.
+
+Run it from the repository's root: python tests/stored/make_models.py
+"""
 
 import json
 import shutil
@@ -9,32 +12,60 @@ import numpy as np
 import pandas as pd
 
 import dasksdr
+from dasksdr import MAVE, SIR, LassoSIR, SDRClassifier, SemiparametricSDR, SparseSemiparametricSDR
 from dasksdr._data.stores.sealed import VERSIONS
 
-ESTIMATORS = [
-    dasksdr.SemiparametricSDR(2),
-    dasksdr.SparseSemiparametricSDR(2),
-    dasksdr.MAVE(1),
-    dasksdr.SIR(),
-]
-METHODS = {"transform": True, "predict": True, "summary": False, "feature_tests": False}
+HERE = Path(__file__).parent
+ON_ROWS = ["transform", "predict", "predict_proba", "predict_interval", "effects"]
+TABLES = ["summary", "feature_tests", "control_summary"]
+
+
+def examples():
+    """The features, and by name a fitted model."""
+    rng, n = np.random.default_rng(0), 600
+    X = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+    X["site"] = rng.choice(["north", "south", "west"], n)
+    u = X.a + X.b / 2 + (X.site == "west")
+    y = u + np.sin(2 * u) + X.c**2 + 0.3 * rng.normal(size=n)
+    counts = rng.poisson(np.exp(np.sin(X.a + X.b) + X.c / 2 + (X.site == "west") + X.d))
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [0, 2])]
+    with_controls = SemiparametricSDR(1, controls=["c", "site"], offset="d")
+    return X, {
+        "factors": SemiparametricSDR(2).fit(X, y, groups=np.arange(n) // 5),
+        "controls": with_controls.fit(X, counts),
+        "central": SemiparametricSDR(1, subspace="central").fit(X, y),
+        "flat": SemiparametricSDR(1).fit(X, (u + rng.logistic(size=n) > 0) * 1.0),
+        "classifier": SDRClassifier(1, controls="d").fit(X, labels),
+        "sparse": SparseSemiparametricSDR(2).fit(X, y),
+        "MAVE": MAVE(1).fit(X, pd.DataFrame({"y": y, "z": u + rng.normal(size=n)})),
+        "SIR": SIR().fit(X, labels),
+        "LassoSIR": LassoSIR().fit(X, y),
+    }
+
+
+def result(model, method, X):
+    """As nested lists."""
+    return np.asarray(getattr(model, method)(*[X] * (method in ON_ROWS))).tolist()
 
 
 def main() -> None:
-    features, y, _ = dasksdr.datasets.make_example2(400, n_features=5)
-    X = pd.DataFrame(features, columns=list("abcde"))
-    expected = {"X": X[:5].to_dict("list")}
-    target = Path(__file__).with_name(f"models_v{VERSIONS['model']}")
+    X, models = examples()
+    X = X[:8]
+    expected = {"X": X.to_dict("list"), "models": {}}
     with TemporaryDirectory() as folder:
-        for model in ESTIMATORS:
-            name = type(model).__name__
-            model.fit(X, y).save(f"{folder}/{name}")
-            expected[name] = {
-                method: np.asarray(pd.DataFrame(call(*[X[:5]] * takes_rows))).tolist()
-                for method, takes_rows in METHODS.items()
-                if (call := getattr(model, method, None))
-            }
-        shutil.make_archive(str(target), "zip", folder)
+        shutil.unpack_archive(HERE / "models_v1.zip", folder)
+        models["migrated"] = dasksdr.load(f"{folder}/SemiparametricSDR")
+    expected["X"]["e"] = X.a[::-1].tolist()
+    with TemporaryDirectory() as folder:
+        for name, model in models.items():
+            model.save(f"{folder}/{name}")
+            methods = [method for method in ON_ROWS + TABLES if hasattr(model, method)]
+            if name == "migrated":
+                methods = ["transform", "predict", "summary", "feature_tests"]
+            rows = pd.DataFrame(expected["X"])[model.feature_names_in_]
+            expected["models"][name] = {method: result(model, method, rows) for method in methods}
+        target = HERE / f"models_v{VERSIONS['model']}"
+        shutil.make_archive(str(target), "xztar", folder)
     target.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 
 
