@@ -6,12 +6,13 @@ from dataclasses import fields, is_dataclass, replace
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
@@ -263,6 +264,39 @@ def test_controls_factors_and_an_offset(reload, controls):
     assert_same(results(loaded, features), results(model, features))
     assert_same(loaded.control_summary(), model.control_summary())
     assert_array_equal(loaded.fit(features, counts).components_, model.components_)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_manuals_formulas_predict_from_the_store_alone(path, family):
+    y = np.random.default_rng(0).poisson(np.exp(np.sin(X.a + X.b) * X.b + X.c / 2 + X.d))
+    model = SemiparametricSDR(2, family=family, controls="c", offset="d", bandwidth=0.7).fit(X, y)
+    model.save(path)
+    store = xr.open_zarr(path)
+
+    def plain(entry):
+        if "start" in entry:
+            values = store[entry["variable"]].values[entry["start"] :][: np.prod(entry["shape"])]
+            return values.reshape(entry["shape"]).astype(entry["dtype"])
+        return SimpleNamespace(**entry["fields"]) if "fields" in entry else entry
+
+    saved = json.loads(store.attrs["state"], object_hook=plain)["predictor_"]
+    to, link, basis = saved.coordinates, saved.parameters, saved.parameters.basis
+    rows = 2 * X.to_numpy()
+    x, z, offset = np.split(to.matrix @ (rows[:, to.columns] - to.mean).T, [to.n_features, -1])
+    u = np.clip(link.directions @ x, *saved.limits.indices[:, :, None])
+    v = (u - basis.centre[:, None]) / basis.scale[:, None]
+    angle = np.arccos(v / np.sqrt(1 + v**2))
+    functions = [
+        np.prod([np.cos(j * angle[a]) - basis.means[a, j - 1] for a, j in enumerate(row) if j], 0)
+        for row in basis.degrees
+    ]
+    assert functions
+    eta = link.coefficients @ np.vstack([np.ones(len(X)), 0 * z, u, *functions])
+    eta = np.clip(eta, *saved.limits.link[:, :, None]) + link.coefficients[:, 1:2] @ z + offset
+    mean = np.exp(eta) if saved.outcome.family.name == "poisson" else eta
+    expected = saved.outcome.centre + saved.outcome.scale * mean
+    assert_allclose(model.predict(2 * X), expected[0], rtol=1e-9, atol=1e-9)
 
 
 def test_the_link_does_not_depend_on_the_constants_of_a_fit(fitted, path, monkeypatch):
