@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._estimators.opg import OPG
     from ._estimators.semiparametric import SemiparametricSDR
     from ._estimators.sparse import SparseSemiparametricSDR
+    from ._estimators.survival import SurvivalSDR
     from ._estimators.warnings import NoSignalWarning, RedundantFeatureWarning
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "SDRClassifier",
     "SemiparametricSDR",
     "SparseSemiparametricSDR",
+    "SurvivalSDR",
     "datasets",
     "load",
     "metrics",

@@ -1,12 +1,33 @@
-"""scikit-learn's estimator checks, on all eight estimators with their defaults."""
+"""scikit-learn's estimator checks, on all the estimators with their defaults."""
 
+import numpy as np
 import pytest
 from sklearn.utils import estimator_checks as checks
 
 import dasksdr
 from dasksdr._estimators import ESTIMATOR_MODULES
 
-ESTIMATORS = [getattr(dasksdr, name)() for name in ESTIMATOR_MODULES]
+
+def as_times(y):
+    """The checks make one column of y, which here becomes uncensored times."""
+    if y is None or np.asarray(y).dtype.kind not in "iufO":
+        return y
+    time = np.exp(np.asarray(y, dtype=float) / 100)
+    return np.column_stack([time, np.ones(len(time))])
+
+
+class SurvivalOfOneColumn(dasksdr.SurvivalSDR):
+    def fit(self, X, y, sample_weight=None, groups=None):
+        return super().fit(X, as_times(y), sample_weight, groups)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, as_times(y), sample_weight)
+
+
+ESTIMATORS = [
+    SurvivalOfOneColumn() if name == "SurvivalSDR" else getattr(dasksdr, name)()
+    for name in ESTIMATOR_MODULES
+]
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::dasksdr.NoSignalWarning", "ignore::dasksdr.RedundantFeatureWarning"

@@ -9,6 +9,9 @@ import numpy as np
 
 # Keeps a probability off exactly 0 and 1, and a rate off exactly 0 and infinity.
 MAX_LOGIT, MAX_LOG = 34.0, 200.0
+# A row outlives this cumulative hazard with a chance of 2e-9, so only a wild trial step gives more.
+# Newton's method would come down the exponential by one unit a round.
+MAX_CUMULATIVE = 20.0
 
 
 class Working(NamedTuple):
@@ -52,6 +55,11 @@ class Family:
         """The η that fits each row exactly, which is infinite at the ends of the family's range."""
         with np.errstate(divide="ignore"):
             return self.link(y)
+
+    def link_range(self, y: np.ndarray, adjustment: np.ndarray) -> np.ndarray:
+        """(2, k): the least and greatest link that any row asks for, given γ'z + offset."""
+        link = self.saturated(y) - adjustment
+        return np.array([link.min(axis=1), link.max(axis=1)])
 
 
 class Gaussian(Family):
@@ -103,11 +111,18 @@ class Cox(Poisson):
 
     name = "cox"
 
+    def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
+        """For log cumulative hazards. Beyond `MAX_CUMULATIVE` the deviance goes on as a parabola."""
+        within = np.clip(eta, -MAX_LOG, np.log(MAX_CUMULATIVE))
+        weight, beyond = np.exp(within), np.maximum(eta - within, 0)
+        mean = weight * (1 + beyond)
+        return Working(2 * (mean - y * (1 + eta)) + weight * beyond**2, y - mean, weight)
+
     def start(self, mean: np.ndarray, n_rows: int) -> np.ndarray:
         return np.zeros_like(mean)  # the cohort's own hazard
 
-    def saturated(self, y: np.ndarray) -> np.ndarray:
-        return np.where(y > 0, np.inf, -np.inf)
+    def link_range(self, y: np.ndarray, adjustment: np.ndarray) -> np.ndarray:
+        return np.outer([-np.inf, np.inf], np.ones(len(y)))
 
 
 class Multinomial(Family):

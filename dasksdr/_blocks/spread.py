@@ -71,8 +71,8 @@ def spread_of(family: Family, rows: Sample, design: Design, working: Working) ->
     if working.coupling is not None:
         shared = design.along_indices(working.coupling)
         slopes -= shared @ shared.T
-    link = family.saturated(rows.y) - design.adjustment
-    return Spread(Range.of(design.indices), Range.of(link), slopes, units=units)
+    link = Range(family.link_range(rows.y, design.adjustment))
+    return Spread(Range.of(design.indices), link, slopes, units=units)
 
 
 def row_meat(

@@ -4,6 +4,7 @@ ESTIMATOR_MODULES = {
     "SemiparametricSDR": "semiparametric",
     "SparseSemiparametricSDR": "sparse",
     "SDRClassifier": "classifier",
+    "SurvivalSDR": "survival",
     "MAVE": "mave",
     "OPG": "opg",
     "SIR": "moment_methods",

@@ -105,5 +105,5 @@ class Folds:
 
 def _ranges(state: State, rows: Sample, family: Family) -> tuple[Range, Range]:
     point = state.parameters
-    link = family.saturated(rows.y) - point.adjustment(rows.z, rows.offset)
-    return Range.of(point.directions @ rows.x), Range.of(link)
+    link = family.link_range(rows.y, point.adjustment(rows.z, rows.offset))
+    return Range.of(point.directions @ rows.x), Range(link)

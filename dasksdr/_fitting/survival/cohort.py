@@ -16,7 +16,7 @@ from ..._blocks.hazards import (
 from ..._blocks.predictor import Design, Parameters, tiles_of
 from ..._blocks.sums import Sums, running_total
 from ..index.preparation import Prepared, prepare
-from ..index.problem import Problem
+from ..index.problem import Fitted, Problem
 from ..index.settings import Settings
 from ..survey.first_read import Survey
 
@@ -65,6 +65,9 @@ class CohortProblem(Problem):
         tiles = self.sample.tiles
         return np.hstack([Design(parameters, t.x, t.z, t.offset, False).eta for t in tiles])
 
+    def fitted(self, parameters: Parameters) -> Fitted:
+        return super().fitted(parameters)._replace(eta=self.eta(parameters))
+
     def working(self, eta: np.ndarray) -> Working:
         rows, baseline = self.sample, self._breslow(eta)
         cumulative = baseline.cumulative(rows.periods)
@@ -92,6 +95,7 @@ class CohortProblem(Problem):
             design = HazardDesign(held, rows, False, parameters.directions @ rows.x)
             about = eta[:, where] + shift[:, :1] + np.log(design.cumulative)
             working = self.likelihood.working(rows, about)
+            working = working._replace(weight=_secant(working.weight, rows.y * rows.weight))
             gram, moved = design.gram(working.weight), working.moved(design.eta - about)
             return self.likelihood.sums(rows, design, moved)._replace(gram=gram)
 
@@ -115,3 +119,9 @@ class CohortProblem(Problem):
         weighted = terms.T * self.sample.deaths[:, None]
         gram = weighted @ terms + 0.01 * np.eye(terms.shape[1])
         return np.linalg.solve(gram, weighted @ logs[..., None])[..., 0]
+
+
+def _secant(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Working weights with which an unexpected event asks for a step of log(1 / μ), not of 1 / μ."""
+    ratio = np.maximum(seen / expected, 1 + 1e-9)
+    return expected * (ratio - 1) / np.log(ratio)
