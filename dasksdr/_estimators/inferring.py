@@ -3,20 +3,31 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from .._blocks.families import FAMILIES
+from .._fitting.effects import average_effects
 from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
 from .._model.inference import Inference
+from .._model.model import Model
 from .._solvers.anchors import pivot_anchors
 from .index import IndexSDR
 from .roles import Key, columns_of, resolve_roles
-from .wald_tables import Anchored, control_table, test_table
+from .wald_tables import Anchored, control_table, critical_value, effect_table, test_table
+
+
+class Scale(NamedTuple):
+    """What `effects` and `plot.effect` average over the rows."""
+
+    label: str = ""  # of the plot's axis, if it is not the mean of y
+    on_link: bool = False  # whether it is η, and not the mean
+    relative: bool = False  # whether only its changes have a meaning
 
 
 class InferringSDR(IndexSDR):
@@ -24,6 +35,8 @@ class InferringSDR(IndexSDR):
         **IndexSDR._parameter_constraints,
         "controls": ["array-like", str, Integral, None],
     }
+
+    _scale: ClassVar[Scale] = Scale()
 
     controls: Any
     inference_: Inference | None
@@ -107,8 +120,71 @@ class InferringSDR(IndexSDR):
             A row for each encoded column, with the columns of `summary`. Several responses, or the
             classes against the first, are an outer level of the index.
         """
+        model = self._model_with_errors()
+        return control_table(model, self._column_labels, self._output_labels, level)
+
+    def effects(self, X: Any, level: float = 0.95, *, sample_weight: Any = None) -> pd.DataFrame:
+        """The change in E[y] for a change in each column, averaged over X's rows, in one read.
+
+        For a number it is the slope, per unit. For a column that had only two values it is the
+        change from the lower to the higher, and for a factor that from the reference level. The
+        errors are those of the fitted model, with the rows of X taken as given.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, in memory or lazy
+            The rows to average over: the training rows, a subgroup, or any others.
+        level : float, default=0.95
+            The coverage of the intervals.
+        sample_weight : one value for each row, optional
+            Weights for the average.
+
+        Returns
+        -------
+        DataFrame
+            A row for each of ``columns_``, with the columns ``effect``, ``stderr``, ``z``,
+            ``p_value``, ``lower`` and ``upper``. Several responses, or more than two classes, are
+            an outer level of the index; of two classes, it is the probability of the second. A
+            column that is redundant, or left out by the sparse estimator, has 0 and then NaN.
+        """
+        model = self._averaged_model()
+        critical_value(level, model.n_units)  # a bad level must not cost a read
+        rows = self._feature_rows(X, sample_weight)
+        found = average_effects(model, self.encoding_, rows, self.missing)
+        found.stderr[:, ~self._columns_in_use] = np.nan
+        found.value[:, ~self._columns_in_use] = 0
+        return effect_table(found, self._column_labels, self._averaged_labels, level, model.n_units)
+
+    def _model_with_errors(self) -> Model:
         self._check_inference()
-        return control_table(self.predictor_, self._column_labels, self._output_labels, level)
+        if self.predictor_.covariance is None:
+            raise ValueError(
+                "A model from dasksdr 0.1 has no standard errors for its link. Refit it."
+            )
+        return self.predictor_
+
+    def _averaged_model(self) -> Model:
+        """The model whose mean is on the `_scale`."""
+        model = self._model_with_errors()
+        if not self._scale.on_link:
+            return model
+        ones = np.ones((len(model.parameters.coefficients), 1))
+        outcome = replace(model.outcome, family=FAMILIES["gaussian"], centre=0 * ones, scale=ones)
+        return replace(model, outcome=outcome)
+
+    @property
+    def _averaged_labels(self) -> pd.Index | None:
+        if self.predictor_.outcome.n_classes:
+            return pd.Index(self.classes_, name="class")
+        return self._output_labels
+
+    @property
+    def _columns_in_use(self) -> np.ndarray:
+        """A mask. Without an index, any feature that the fit saw might have mattered."""
+        coordinates, used = self.predictor_.coordinates, self.components_.any(axis=0)
+        others = coordinates.matrix[coordinates.n_features if self.n_components_ else 0 :]
+        used[coordinates.columns[others.any(axis=0)]] = True
+        return used
 
     @property
     def _column_labels(self) -> pd.Index:
@@ -119,9 +195,13 @@ class InferringSDR(IndexSDR):
         """Of the sets of γ, if there are several."""
         if self.n_responses_ == 1:
             return None
+        return self._response_labels.delete(list(self.constant_responses_))
+
+    @property
+    def _response_labels(self) -> pd.Index:
         names = self.response_names_
         labels = [f"y{i}" for i in range(self.n_responses_)] if names is None else names
-        return pd.Index(labels, name="response").delete(list(self.constant_responses_))
+        return pd.Index(labels, name="response")
 
     def _anchored(self, anchors: Sequence[Key] | None) -> Anchored:
         inference = self._fitted_inference()

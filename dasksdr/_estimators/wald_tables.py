@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._fitting.effects import Estimates
 from .._model.inference import Inference, wald_test
 from .._model.model import Model
 from .roles import Key
@@ -25,7 +26,7 @@ def wald_table(
     name: str, value: np.ndarray, stderr: np.ndarray, index: pd.Index, level: float, n_units: int
 ) -> pd.DataFrame:
     margin = critical_value(level, n_units) * stderr
-    z = np.divide(value, stderr, out=np.zeros_like(value), where=stderr > 0)
+    z = np.divide(value, stderr, out=np.full_like(value, np.nan), where=stderr > 0)
     columns = {
         name: value,
         "stderr": stderr,
@@ -108,6 +109,14 @@ def control_table(
         index = pd.MultiIndex.from_product([outputs, index])
     stderr = np.sqrt(np.einsum("cjcj->cj", covariance))
     return wald_table("coef", gamma.ravel(), stderr.ravel(), index, level, model.n_units)
+
+
+def effect_table(
+    effects: Estimates, labels: pd.Index, outputs: pd.Index | None, level: float, n_units: int
+) -> pd.DataFrame:
+    index = labels if outputs is None else pd.MultiIndex.from_product([outputs, labels])
+    value, stderr = effects.value.ravel() + 0.0, effects.stderr.ravel()
+    return wald_table("effect", value, stderr, index, level, n_units)
 
 
 def _anchor_positions(
