@@ -25,6 +25,9 @@ class Coordinates:
         used = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
         values = self.matrix @ used.T
         values -= (self.matrix @ self.mean)[:, None]
+        return self.split(values)
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         end = self.n_features + self.n_controls
         offset = values[end] if end < len(values) else None
         return values[: self.n_features], values[self.n_features : end], offset

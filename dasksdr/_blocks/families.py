@@ -47,6 +47,10 @@ class Family:
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
         raise NotImplementedError
 
+    def weight(self, mean: np.ndarray) -> np.ndarray:
+        """The working weight, which is also the slope of the mean in η."""
+        return mean
+
     def start(self, mean: np.ndarray, n_rows: int) -> np.ndarray:
         """The intercepts (k,), kept finite for a class that the rows lack."""
         return self.link(mean + (0.5 - mean) / (n_rows + 1))
@@ -71,6 +75,9 @@ class Gaussian(Family):
     def link(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
+    def weight(self, mean: np.ndarray) -> np.ndarray:
+        return np.ones_like(mean)
+
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
         residual = y - eta
         return Working(residual * residual, residual, np.ones_like(residual))
@@ -85,10 +92,13 @@ class Binomial(Family):
     def link(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean) - np.log1p(-mean)
 
+    def weight(self, mean: np.ndarray) -> np.ndarray:
+        return mean * (1 - mean)
+
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
         mean = self.mean(eta)
         deviance = 2 * (_entropy_term(y, mean) + _entropy_term(1 - y, 1 - mean))
-        return Working(deviance, y - mean, mean * (1 - mean))
+        return Working(deviance, y - mean, self.weight(mean))
 
 
 class Poisson(Family):

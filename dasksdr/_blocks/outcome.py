@@ -39,7 +39,11 @@ class Outcome:
             responses = self.mixing[:, :1] + self.mixing[:, 1:] @ responses
         return np.ascontiguousarray(responses)
 
+    def by_response(self, values: np.ndarray) -> np.ndarray:
+        """From a first axis of outputs to one of responses."""
+        return values if self.unmixing is None else np.tensordot(self.unmixing, values, 1)
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """E[y] (k, n) in the user's units, or the probabilities of the classes."""
-        mean = self.family.mean(eta if self.unmixing is None else self.unmixing @ eta)
+        mean = self.family.mean(self.by_response(eta))
         return mean if self.n_classes else mean * self.scale + self.centre

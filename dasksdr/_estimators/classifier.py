@@ -19,11 +19,11 @@ from .._fitting.survey.first_read import Survey
 from .._fitting.wide.width import fit_at_any_width
 from .._model.model import Model
 from .._solvers.anchors import identity_on
-from .inferring import InferringSDR
+from .intervals import IntervalSDR
 from .warnings import warn
 
 
-class SDRClassifier(ClassifierMixin, InferringSDR):
+class SDRClassifier(ClassifierMixin, IntervalSDR):
     """The few linear combinations of x that carry the probabilities of two or more classes.
 
     The model is that of `SemiparametricSDR` on the logit scale, with a link for each class. Where

@@ -11,18 +11,18 @@ from sklearn.utils._param_validation import StrOptions
 from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
-from .inferring import InferringSDR
+from .intervals import IntervalSDR
 from .regression import IndexRegressor
 
 Variance = str | Callable[[np.ndarray], np.ndarray]
 
 
-class SemiparametricRegressor(IndexRegressor, InferringSDR):
+class SemiparametricRegressor(IndexRegressor, IntervalSDR):
     """Families, an offset, variance weights, and the paper's modes for chunks."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **IndexRegressor._parameter_constraints,
-        **InferringSDR._parameter_constraints,
+        **IntervalSDR._parameter_constraints,
         "family": [StrOptions({"auto", "gaussian", "binomial", "poisson"})],
         "offset": [str, Integral, None],
         "variance": [StrOptions({"auto", "constant", "kernel"}), callable],

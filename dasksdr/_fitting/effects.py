@@ -154,7 +154,7 @@ class _Averages:
 
     def sample(self, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A share of the rows drawn, their working coordinates, and weights that sum to 1."""
-        coordinates, drawn = self.job.model.coordinates, self.drawn
+        coordinates, drawn = self.job.model.widened.coordinates, self.drawn
         chance = np.minimum(share * self.job.chance * drawn.importance, 1)
         taken = drawn.lot < chance
         X, weight = drawn.X[taken] - coordinates.mean, drawn.weight[taken] / chance[taken]
@@ -172,11 +172,12 @@ class _Averages:
         X, values, weight = self.sample(
             min(max(SCENARIO_ROWS / count, MIN_ROWS) / len(self.drawn.lot), 1.0)
         )
-        values -= shift.matrix @ X[:, np.searchsorted(model.coordinates.columns, shift.columns)].T
+        matrix = model.widened.coordinates.matrix[:, shift.positions]
+        values -= matrix @ X[:, shift.positions].T
         jacobians = np.array(
             [
                 derivatives(model.widened, values + step[:, None], weight)
-                for step in (shift.matrix @ shift.values).T
+                for step in (matrix @ shift.values).T
             ]
         )
         value = self.to_responses @ means + model.outcome.centre

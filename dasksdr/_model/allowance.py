@@ -17,10 +17,10 @@ class Allowance:
 
 
 def widen(parameters: Parameters, basis: Basis) -> Parameters:
-    """The same predictor with the further terms. Without indices, x joins the controls, first."""
+    """The same predictor with the further terms. Without indices, x follows the controls."""
     d, q = parameters.directions.shape
     if d:
         return replace(parameters, basis=replace(basis, degrees=basis.degrees[:0])).with_functions(
             basis.degrees
         )
-    return Parameters(np.empty((0, 0)), basis, np.insert(parameters.coefficients, [1] * q, 0, 1))
+    return Parameters(np.empty((0, 0)), basis, np.pad(parameters.coefficients, [(0, 0), (0, q)]))

@@ -32,16 +32,16 @@ class Totals(NamedTuple):
 
 
 class Shift:
-    """What a set of scenarios does to the working coordinates, the indices and η."""
+    """What a set of scenarios does to the indices and to η."""
 
     def __init__(self, model: Model, scenarios: Scenarios) -> None:
         coordinates, point = model.coordinates, model.parameters
         used = np.isin(scenarios.columns, coordinates.columns)
         self.columns = scenarios.columns[used]
-        positions = np.searchsorted(coordinates.columns, self.columns)
-        self.origin, self.matrix = coordinates.mean[positions], coordinates.matrix[:, positions]
+        self.positions = np.searchsorted(coordinates.columns, self.columns)
+        self.origin = coordinates.mean[self.positions]
         self.values = (scenarios.values[:, used] - self.origin).T
-        x, z, offset = coordinates.split(self.matrix)
+        x, z, offset = coordinates.split(coordinates.matrix[:, self.positions])
         self.indices, self.eta = point.directions @ x, point.adjustment(z, offset)
         self.is_linear = point.is_flat or not self.indices.any()
         if self.is_linear:

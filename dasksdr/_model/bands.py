@@ -104,7 +104,7 @@ class ObservationBand(Band):
             return self._classes(design, doubt)
         ends, x, z = super()._ends(design, doubt), design.x, design.z
         if len(x) < self.n_features:
-            x, z = np.split(z, [self.n_features])  # the widened model has them together
+            z, x = np.split(z, [-self.n_features])  # the widened model has them together
         etas, means = outcome.by_response(design.eta), outcome.mean(design.eta)
         for c, (eta, mean) in enumerate(zip(etas, means, strict=True)):
             symmetrise = Symmetriser.of(outcome, c, noise.whole[c])

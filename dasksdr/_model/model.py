@@ -1,12 +1,15 @@
 """The fitted model: link(E[y | x, z]) = m(β'x) + γ'z + offset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from .._blocks.coordinates import Coordinates
 from .._blocks.outcome import Outcome
 from .._blocks.predictor import Design, Parameters, tiles_of
+from .allowance import Allowance, widen
+from .noise import Noise
 
 TILE_ROWS = 8192
 
@@ -28,10 +31,20 @@ class Limits:
     ) -> Design:
         if parameters.is_flat:
             return Design(parameters, x, z, offset, sloped)
-        indices = np.clip(parameters.directions @ x, *self.indices[:, :, None])
+        indices = self.within(parameters, parameters.directions @ x)
         design = Design(parameters, x, z, offset, sloped, indices)
-        design.eta = np.clip(design.eta, *self.link[:, :, None] + design.adjustment)
+        design.eta = self.held(design)
         return design
+
+    def within(self, parameters: Parameters, indices: np.ndarray) -> np.ndarray:
+        return indices if parameters.is_flat else np.clip(indices, *self.indices[:, :, None])
+
+    def held(self, design: Design) -> np.ndarray:
+        """η, with the link kept within y's range."""
+        if design.parameters.is_flat:
+            return design.eta
+        adjustment = design.adjustment if len(design.z) or design.offset is not None else 0.0
+        return np.clip(design.eta, *self.link[:, :, None] + adjustment)
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,27 @@ class Model:
     # of smoothing (Wahba 1983; Nychka 1988). None if the fit did not estimate it.
     covariance: np.ndarray | None
     n_units: int  # 0 for independent rows
+    allowance: Allowance | None = None
+    noise: Noise | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        return self.covariance is not None and not np.isnan(self.covariance).all()
+
+    @cached_property
+    def widened(self) -> "Model":
+        """With the terms of the allowance. It predicts the same, and has the honest errors."""
+        if self.allowance is None:
+            return self
+        coordinates, point = self.coordinates, widen(self.parameters, self.allowance.basis)
+        if not len(point.directions):
+            end, matrix = point.controls.stop - 1, coordinates.matrix
+            matrix = np.vstack([coordinates.controls, coordinates.features, matrix[end:]])
+            coordinates = replace(coordinates, matrix=matrix, n_features=0, n_controls=end)
+        everywhere = np.array([[-np.inf], [np.inf]])
+        limits = Limits(everywhere, everywhere)
+        covariance = self.allowance.covariance
+        return Model(coordinates, self.outcome, point, limits, covariance, self.n_units)
 
     def design(self, X: np.ndarray, sloped: bool = False) -> Design:
         return self.limits.design(self.parameters, *self.coordinates(X), sloped)
@@ -54,6 +88,44 @@ class Model:
         parts = [self.outcome.mean(self.design(X[rows]).eta) for rows in tiles]
         width = self.outcome.n_classes or len(self.outcome.centre)
         return np.hstack([np.empty((width, 0)), *parts]).T
+
+    def link(self, indices: np.ndarray) -> np.ndarray:
+        """m at the link's own indices (d, n), as (outputs, n)."""
+        return self.limits.design(self._link_alone, indices, indices[:0], None).eta
+
+    def extrapolated(
+        self, x: np.ndarray, z: np.ndarray, offset: np.ndarray | None
+    ) -> tuple[Design, np.ndarray | None]:
+        """The design, and if the link is held at any row, two sizes (outputs, 2, n) of its error.
+
+        The first is the way to the link's tangent at the edge. The second is the drift of a link
+        with the usual slope, which may also bend by as much in each standard deviation.
+        """
+        point, limits = self.parameters, self.limits
+        indices = point.directions @ x
+        design = Design(point, x, z, offset, True, limits.within(point, indices))
+        free, design.eta = design.eta, limits.held(design)
+        rows = np.flatnonzero((indices != design.indices).any(0) | (free != design.eta).any(0))
+        if not len(rows):
+            return design, None
+        beyond, gradient = indices[:, rows] - design.indices[:, rows], design.gradient[..., rows]
+        doubt = np.zeros((len(free), 2, len(free.T)))
+        doubt[:, 0, rows] = (free - design.eta)[:, rows] + (gradient * beyond).sum(axis=1)
+        doubt[:, 1, rows] = self._usual_slopes @ (np.abs(beyond) + np.square(beyond))
+        return design, doubt
+
+    @cached_property
+    def _link_alone(self) -> Parameters:
+        point = self.parameters
+        coefficients = np.delete(point.coefficients, point.controls, axis=1)
+        return Parameters(np.eye(len(point.directions)), point.basis, coefficients)
+
+    @cached_property
+    def _usual_slopes(self) -> np.ndarray:
+        """(outputs, d) the root mean square of the link's, over normal indices."""
+        indices = np.random.default_rng(0).normal(size=(len(self.parameters.directions), 256))
+        design = self.limits.design(self._link_alone, indices, indices[:0], None, sloped=True)
+        return np.sqrt(np.square(design.gradient).mean(axis=2))
 
     def control_coefficients(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The controls' columns, γ (responses, columns), and its covariance with those axes twice.

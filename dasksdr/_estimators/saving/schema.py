@@ -20,9 +20,11 @@ from ..._blocks.outcome import Outcome
 from ..._blocks.predictor import Parameters
 from ..._data.inputs.encoding import Encoding
 from ..._data.inputs.headings import Headings
+from ..._model.allowance import Allowance
 from ..._model.inference import Inference
 from ..._model.migrated import NodeLink, TurningInference
 from ..._model.model import Limits, Model
+from ..._model.noise import Noise
 from .stand_ins import UnsavedParameter, known, random_state
 
 Dims = tuple[str, ...] | None
@@ -111,7 +113,9 @@ _INFERENCE = "features scale estimate covariance n_groups n_supported n_tested"
 
 # A subclass stands before its parent.
 RECORDS = {
-    "Model": Record(Model, "coordinates outcome parameters limits covariance n_units"),
+    "Model": Record(Model, "coordinates outcome parameters limits covariance n_units allowance noise"),
+    "Allowance": Record(Allowance, "basis covariance"),
+    "Noise": Record(Noise, "whole ends covariates ramps owners knots quantiles"),
     "Coordinates": Record(Coordinates, "columns mean matrix n_features n_controls"),
     "Outcome": Record(Outcome, "family centre scale n_classes knots mixing unmixing clock"),
     "Clock": Record(Clock, "starts ends hazards ramps"),

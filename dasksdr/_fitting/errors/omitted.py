@@ -39,7 +39,7 @@ def allow_for_omitted(
         basis = replace(Basis.over(indices), degrees=prior.degrees)
     wide = widen(point, basis)
     omitted = np.zeros(wide.coefficients.shape, bool)
-    omitted[:, wide.curved if d else slice(1, 1 + q)] = True
+    omitted[:, wide.curved if d else slice(-q, None)] = True
     omitted = np.append(omitted, np.zeros(d * q, bool))
 
     pilot = pilot.head(max(int(MAX_WORK / wide.size**2), MIN_ROWS))

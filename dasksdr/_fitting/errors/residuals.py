@@ -98,6 +98,7 @@ def _with_ramps(
     if found is None:
         return noise
     ramps = found.ramps * [1, 1, 1, 2] + [len(noise.covariates), 0, 0, 0]
+    ramps[:, 1:3] = np.round(ramps[:, 1:3] * 256) / 256  # so that they are no row's values
     return replace(
         noise,
         covariates=np.vstack([noise.covariates, found.covariates]),

@@ -14,6 +14,7 @@ from ..._model.inference import Inference
 from ..._model.model import Limits, Model
 from ..._solvers.quadratic import Step, leading
 from ..errors.loadings_covariance import loadings_inference
+from ..errors.omitted import allow_for_omitted
 from ..errors.sandwich import sandwich
 from ..selection.choice import Choice, choose_model
 from ..selection.smoothness import information, released
@@ -104,14 +105,18 @@ def conclude(
     """A sparse fit gives the changes that keep its zeros, and the covariance of its columns."""
     descent, spread, standardise = finished.descent, finished.spread, tuned.reader.standardise
     point, at, coordinates = descent.point, descent.last, standardise.coordinates
+    free = at.free_changes if free is None else free
     model = Model(
         coordinates,
         with_rounded_knots(standardise.outcome),
         point,
         limits_of(spread),
-        sandwich(at, spread, at.free_changes if free is None else free),
+        sandwich(at, spread, free),
         0 if spread.units is None else len(spread.units.codes),
     )
+    pilot = replace(prepared.problem, likelihood=tuned.reader.tuning.likelihood)
+    allowance = allow_for_omitted(model, pilot, at.dispersion, free, found.n_samples)
+    model = replace(model, allowance=allowance)
     inference, slopes = None, spread.slopes / at.dispersion
     if len(point.directions):
         scale = feature_scale(found.variance)

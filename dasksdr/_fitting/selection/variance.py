@@ -45,6 +45,21 @@ def fit_ramps(
     """A sparse additive model of the log variance, or None if nothing shows it to vary."""
     squares, values = pearson_squares(sample, fit), np.vstack([sample.x, sample.z])
     directions = np.pad(directions, [(0, 0), (0, len(sample.z))])
+    if (model := ramp_weights(values, directions, singles, squares)) is None:
+        return None
+    variances = 1 / model(sample.x, sample.z)
+    # The median among rows weighed by their information: flat stretches may have no noise at all.
+    first = slice(KNOT_ROWS)
+    information = np.square(fit.gradient[..., first]).sum(axis=(0, 1)) ** 0.5 + 1e-300
+    typical = np.quantile(variances[first], 0.5, weights=information, method="inverted_cdf")
+    floor = np.log(typical / MAX_WEIGHT)
+    return VarianceFit(replace(model, floor=floor), 1 / np.maximum(variances, np.exp(floor)))
+
+
+def ramp_weights(
+    values: np.ndarray, directions: np.ndarray, singles: np.ndarray, squares: np.ndarray
+) -> RampWeights | None:
+    """For the log of the squares' mean, along these directions and the likeliest of the singles."""
     directions = np.vstack([directions, _suspects(values, singles, squares)])
     covariates = directions @ values
     ordered = np.sort(covariates[:, :KNOT_ROWS])
@@ -66,14 +81,7 @@ def fit_ramps(
                 edge, far = knots[j, end], knots[j, end] + MAX_EXTRAPOLATION / slope
                 ramps.append((j, min(edge, far), max(edge, far), slope))
                 intercept -= slope * edge
-    model = RampWeights(directions[used], np.array(ramps), intercept, floor=-np.inf)
-    variances = 1 / model(sample.x, sample.z)
-    # The median among rows weighed by their information: flat stretches may have no noise at all.
-    first = slice(KNOT_ROWS)
-    information = np.square(fit.gradient[..., first]).sum(axis=(0, 1)) ** 0.5 + 1e-300
-    typical = np.quantile(variances[first], 0.5, weights=information, method="inverted_cdf")
-    floor = np.log(typical / MAX_WEIGHT)
-    return VarianceFit(replace(model, floor=floor), 1 / np.maximum(variances, np.exp(floor)))
+    return RampWeights(directions[used], np.array(ramps), intercept, floor=-np.inf)
 
 
 def _suspects(values: np.ndarray, singles: np.ndarray, squares: np.ndarray) -> np.ndarray:
