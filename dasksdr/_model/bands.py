@@ -49,7 +49,9 @@ class Band:
     def __call__(self, X: np.ndarray) -> np.ndarray:
         ends = np.empty((2, len(self.forms) * max(self.outcome.n_classes, 1), len(X)))
         for rows in tiles_of(len(X), TILE_ROWS):
-            ends[:, :, rows] = self._ends(*self.model.extrapolated(*self.model.coordinates(X[rows])))
+            ends[:, :, rows] = self._ends(
+                *self.model.extrapolated(*self.model.coordinates(X[rows]))
+            )
         return ends
 
     def _ends(self, design: Design, doubt: np.ndarray | None) -> np.ndarray:
@@ -57,7 +59,9 @@ class Band:
             centre, variance = self._log_odds(design, doubt)
             return expit(centre + self._margins(variance))
         outcome, (centre, variance) = self.outcome, self._predictor(design, doubt)
-        return outcome.family.mean(centre + self._margins(variance)) * outcome.scale + outcome.centre
+        return (
+            outcome.family.mean(centre + self._margins(variance)) * outcome.scale + outcome.centre
+        )
 
     def _predictor(self, design: Design, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each response's η, and its variance."""

@@ -113,7 +113,9 @@ _INFERENCE = "features scale estimate covariance n_groups n_supported n_tested"
 
 # A subclass stands before its parent.
 RECORDS = {
-    "Model": Record(Model, "coordinates outcome parameters limits covariance n_units allowance noise"),
+    "Model": Record(
+        Model, "coordinates outcome parameters limits covariance n_units allowance noise"
+    ),
     "Allowance": Record(Allowance, "basis covariance"),
     "Noise": Record(Noise, "whole ends covariates ramps owners knots quantiles"),
     "Coordinates": Record(Coordinates, "columns mean matrix n_features n_controls"),

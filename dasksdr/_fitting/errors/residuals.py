@@ -115,7 +115,9 @@ def _intervals(residual: np.ndarray, weight: np.ndarray, reach: np.ndarray) -> n
     share = weight / weight.sum()
     spare = np.array([(upper[:, None] >= reach[1]) @ share, (lower[:, None] <= reach[0]) @ share])
     tails = np.minimum(MISSES / 2 * (1 + spare * (1 - spare[::-1])), 0.5)
-    return np.column_stack([_lower_quantiles(*below, tails[0]), -_lower_quantiles(*above, tails[1])])
+    return np.column_stack(
+        [_lower_quantiles(*below, tails[0]), -_lower_quantiles(*above, tails[1])]
+    )
 
 
 def _lower_quantiles(ordered: np.ndarray, weight: np.ndarray, shares: np.ndarray) -> np.ndarray:

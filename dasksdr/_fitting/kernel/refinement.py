@@ -82,7 +82,7 @@ def fit_kernel_model(found: Survey, settings: Settings, method: Method) -> Fit:
     fit = conclude(found, prepared, choice, tuned, finished)
     return replace(
         fit,
-        model=replace(fit.model, covariance=None),
+        model=replace(fit.model, covariance=None, allowance=None),
         inference=None,
         bandwidth=float(np.exp(np.log(descent.last.fits.binning.grid.bandwidth).mean())),
         reason=descent.reason,

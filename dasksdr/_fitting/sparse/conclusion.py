@@ -95,12 +95,19 @@ def restricted(
         matrix=np.vstack([span @ old.features * is_kept, others])[:, used],
         n_features=len(span),
     )
-    change = block_diag(np.eye(point.coefficients.size), kron(np.eye(len(point.directions)), span))
+    turn = kron(np.eye(len(point.directions)), span)
+
+    def narrowed(covariance: np.ndarray) -> np.ndarray:
+        change = block_diag(np.eye(len(covariance) - turn.shape[1]), turn)
+        return change @ covariance @ change.T
+
+    wider = model.allowance
     model = replace(
         model,
         coordinates=coordinates,
         parameters=replace(point, directions=point.directions @ span.T),
-        covariance=change @ model.covariance @ change.T,
+        covariance=narrowed(model.covariance),
+        allowance=wider and replace(wider, covariance=narrowed(wider.covariance)),
     )
     return replace(
         fit,
