@@ -59,7 +59,7 @@ class IntervalSDR(InferringSDR):
         return _part(both, 0, labels, "lower"), _part(both, width, labels, "upper")
 
     def _keep(self, found: Survey, fit: Fit) -> None:
-        if fit.model.has_errors:
+        if fit.model.covariance is not None:
             fit = replace(fit, model=replace(fit.model, noise=summarise_noise(found, fit.model)))
         super()._keep(found, fit)
 

@@ -60,10 +60,6 @@ class Model:
     allowance: Allowance | None = None
     noise: Noise | None = None
 
-    @property
-    def has_errors(self) -> bool:
-        return self.covariance is not None and not np.isnan(self.covariance).all()
-
     @cached_property
     def widened(self) -> "Model":
         """With the terms of the allowance. It predicts the same, and has the honest errors."""

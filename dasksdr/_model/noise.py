@@ -13,13 +13,14 @@ from .._blocks.weights import RampWeights
 
 # The shares of rows outside the intervals that are kept. The first is the median.
 MISSES = np.array([1, 0.7, 0.5, 0.32, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001])
+MAX_RATIO = 1e4  # of a row's spread to the mean one, either way
 
 
 @dataclass(frozen=True)
 class Noise:
     whole: np.ndarray  # (responses,) whether y is a whole number
     ends: np.ndarray  # (responses, 2) that y cannot pass, or infinite
-    # The log variance is a sum of ramps in linear covariates of (η, x, z), as in `RampWeights`.
+    # The log of the spread is a sum of ramps in linear covariates of (η, x, z), as in `RampWeights`.
     covariates: np.ndarray  # (covariates, 1 + q + r)
     ramps: np.ndarray  # (ramps, 4)
     owners: np.ndarray  # (ramps,) the response of each
@@ -33,7 +34,8 @@ class Noise:
         values = self.covariates[:, 1 : 1 + len(x)] @ x + self.covariates[:, :1] * eta
         if len(z):
             values += self.covariates[:, 1 + len(x) :] @ z
-        return 1 / np.sqrt(RampWeights(np.eye(len(values)), ramps, 0.0, -np.inf)(values, z[:0]))
+        inverse = RampWeights(np.eye(len(values)), ramps, 0.0, -np.log(MAX_RATIO))(values, z[:0])
+        return 1 / np.maximum(inverse, 1 / MAX_RATIO)
 
     def at_level(self, level: float) -> np.ndarray:
         """(responses, 3, knots): the median, and how far below and above it the interval ends."""

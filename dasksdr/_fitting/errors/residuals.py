@@ -88,6 +88,7 @@ def _with_ramps(
     order: np.ndarray,
 ) -> Noise:
     values = np.vstack([eta, design.x, design.z]).take(order, axis=1)
+    values = np.round(values * 256) / 256  # so that no knot is a row's own value
     directions = design.parameters.directions
     given = np.zeros((1 + len(directions), len(values)))
     given[0, 0], given[1:, 1 : 1 + len(design.x)] = 1, directions
@@ -97,8 +98,7 @@ def _with_ramps(
     found = ramp_weights(values, given, np.eye(len(values))[1:], sizes)
     if found is None:
         return noise
-    ramps = found.ramps * [1, 1, 1, 2] + [len(noise.covariates), 0, 0, 0]
-    ramps[:, 1:3] = np.round(ramps[:, 1:3] * 256) / 256  # so that they are no row's values
+    ramps = np.vstack([found.ramps, [0, 1, 1, found.intercept]]) + [len(noise.covariates), 0, 0, 0]
     return replace(
         noise,
         covariates=np.vstack([noise.covariates, found.covariates]),
