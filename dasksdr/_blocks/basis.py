@@ -163,6 +163,14 @@ def _add_sums(
                     factors[3 * f + 1],
                     factors[3 * f + 2],
                 )
+                if three < 0 and sloped:  # by far the most common case, so it has its own loop
+                    for i in range(lanes):
+                        first, second = size * values[one, i], values[two, i]
+                        total[i] += first * second
+                        partial[one, i] += size * second
+                    for i in range(lanes if two >= 0 else 0):
+                        partial[two, i] += size * values[one, i]
+                    continue
                 for i in range(lanes):
                     total[i] += size * values[one, i] * values[two, i] * values[three, i]
                 for _ in range(3 if sloped else 0):

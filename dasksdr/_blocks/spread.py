@@ -67,7 +67,7 @@ def spread_of(family: Family, rows: Sample, design: Design, working: Working) ->
         if working.coupling is not None:
             column -= working.coupling * working.coupling[0]
         units = UnitScores.of(rows.units, design.scores(working.residual), design.by_row(column))
-    slopes = np.einsum("kan,kbn->ab", gradient * working.weight[:, None], gradient)
+    slopes = (gradient * working.weight[:, None] @ gradient.swapaxes(1, 2)).sum(axis=0)
     if working.coupling is not None:
         shared = design.along_indices(working.coupling)
         slopes -= shared @ shared.T

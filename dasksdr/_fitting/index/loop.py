@@ -102,7 +102,7 @@ def descend(
     """Take damped Newton steps until what is left to move is under the tolerance.
 
     `evaluate` takes a point, the evaluation that the step to it came from, and the rounds so far.
-    `contraction` measures the share of a step that will be left, where a round is worth saving.
+    `contraction` measures the share of the first step that will be left, which can save a round.
     """
     rounds: list[Record] = []
     current = latest = evaluate(start, None, rounds)
@@ -121,7 +121,7 @@ def descend(
         share = STALLED
         if damping == Damping():
             share = _observed_contraction(rounds)
-            if contraction is not None and size * share > stopping.tol:
+            if contraction is not None and len(rounds) == 1 and size * share > stopping.tol:
                 share = min(share, contraction(current, move.point))
         if reason := stopping.reason(rounds, share):
             return Descent(move.point, current, reason, rounds)

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._blocks.coordinates import Standardiser
 from ..._blocks.predictor import Parameters
-from ..._blocks.reading import MAX_UNITS, Extra, Read, Round, Thinning
+from ..._blocks.reading import MAX_UNITS, Extra, Read, Round
 from ..._blocks.spread import Spread, UnitScores
+from ..._blocks.thinning import Thinning
 from ..._blocks.units import Units
 from ..._data.graph.block import Block
 from ..._solvers.quadratic import Step
@@ -21,12 +22,9 @@ from ..selection.units import runs_are_dependent
 from ..survey.first_read import Survey
 from .evaluation import Evaluation
 from .loop import Descent, Record, Stopping, descend
+from .one_step import contraction_of, is_bent, thinning_for
 from .problem import Problem, State
 
-# A Hessian from a share f of the rows leaves √(coefficients / (f·pilot rows)) standard errors of
-# the step from the pilot. The share is set to leave this many.
-HESSIAN_ERROR = 0.12
-MEAT_ROWS = 40_000  # give standard errors to within about one per cent
 N_RUNS, MIN_RUN = 512, 4096
 # The pilot's estimate is this many standard errors of the pilot from its optimum, at the most.
 PILOT_TOL = 0.5
@@ -63,13 +61,13 @@ class Reader:
         found, tuning = self.found, self.tuning
         if len(tuning) == found.n_samples:
             return self._exactly(state, stopping, step)
-        at = state.evaluation(state.parameters, tuning.sums(state.parameters))
+        at, exact = is_bent(tuning, state)
         if on_pilot and len(tuning) < len(found.pilot) < found.n_samples:
             rough = Stopping(stopping.max_rounds, PILOT_TOL)
-            nearer = replace(self, extra=None)._by_reads(state, at, rough, step, found.pilot)
-            finished = self._by_reads(nearer.state, nearer.descent.last, stopping, step)
+            nearer = replace(self, extra=None)._by_reads(state, at, exact, rough, step, found.pilot)
+            finished = self._by_reads(nearer.state, nearer.descent.last, exact, stopping, step)
             return finished._replace(pilot_rounds=nearer.descent.rounds)
-        return self._by_reads(state, at, stopping, step)
+        return self._by_reads(state, at, exact, stopping, step)
 
     def _exactly(self, state: State, stopping: Stopping, step: Step) -> Finished:
         """On few rows nothing needs thinning, and leverages can be exact."""
@@ -85,6 +83,7 @@ class Reader:
         self,
         state: State,
         at: Evaluation,
+        exact: bool,
         stopping: Stopping,
         step: Step,
         pilot: Block | None = None,
@@ -93,7 +92,10 @@ class Reader:
         n_rows = self.found.n_samples if pilot is None else len(pilot)
         effect = 1 + (self.design_effect - 1) * n_rows / len(self.found.pilot)
         before = 1 + (self.design_effect - 1) * at.n_rows / len(self.found.pilot)
-        problem, thinning = replace(self.tuning, design_effect=effect), _thinning(at, n_rows)
+        problem, thinning = (
+            replace(self.tuning, design_effect=effect),
+            thinning_for(at, n_rows, exact),
+        )
         state = carried(state, at, int(n_rows * before / effect))
         state = state._replace(dispersion=state.dispersion * effect / before)
 
@@ -112,7 +114,7 @@ class Reader:
             return replace(state.evaluation(point, read.sums), source=read)
 
         def contraction(last: Evaluation, point: Parameters) -> float:
-            return _contraction(self.tuning, last, point, thinning.hessian)
+            return contraction_of(self.tuning, last, point, thinning)
 
         descent = descend(evaluate, step, state.parameters, stopping, contraction)
         read = descent.last.source
@@ -156,44 +158,3 @@ class Reader:
         centroids = np.outer(at.sums.gram[0], rows / at.n_rows)
         runs = Units.equal_runs(math.prod(self.found.rows.shape), codes[-1] + 1)
         return spread._replace(units=UnitScores(codes, scores.T.copy(), centroids)), runs
-
-
-def _thinning(at: Evaluation, n_rows: int) -> Thinning:
-    """For a round over `n_rows` rows that starts from the estimate of those of `at`."""
-    sums, size = at.sums, at.basis.size
-    share = (at.freedom.sum() + size) / sums.rows / HESSIAN_ERROR**2
-    share = min(max(share, MEAT_ROWS / n_rows), 1.0)
-    information = np.trace(sums.gram[-size:, -size:]) / at.basis.shape[1] if size else 0.0
-    totals = sums.information.sum(), information, sums.squares.sum()
-    weight, information, variance = np.array(totals) / sums.rows + 1e-300
-    return Thinning(share, MEAT_ROWS / n_rows / 2, weight, information, variance, n_rows)
-
-
-def _contraction(pilot: Problem, at: Evaluation, point: Parameters, share: float) -> float:
-    """The share of the step to `point` that a further round would still find.
-
-    Part of it is the error of a thinned Hessian. The rest is how far the score is from linear over
-    the step, which the pilot shows. Its two halves are multiplied, so that its own noise cancels.
-    """
-    before, split = at.parameters, at.parameters.coefficients.size
-    change = np.append(
-        point.coefficients - before.coefficients, point.directions - before.directions
-    )
-    root = inverse_factor(at, at.expected, at.free_changes)
-    middle = replace(
-        before,
-        coefficients=(before.coefficients + point.coefficients) / 2,
-        directions=(before.directions + point.directions) / 2,
-    )
-    halves = pilot.sample
-    left = []
-    for rows in slice(0, None, 2), slice(1, None, 2):
-        half = pilot.with_sample(halves.take(rows))
-        start, centre, end = (half.sums(p, hessian=False).score for p in (before, middle, point))
-        left.append(root @ (2 * (start + end) - 4 * centre) * at.n_rows / len(half))
-    length = change @ at.sums.gram @ change + 1e-300
-    # A step is measured in its directions, unless it hardly has any.
-    size = len(root) - split
-    curved = max(left[0][split:] @ left[1][split:] / max(size, 1), left[0] @ left[1] / len(root), 0)
-    thinned = (1 / share - 1) * (at.freedom.sum() + size) / at.n_rows
-    return float(np.sqrt(curved * (at.freedom.sum() + size) / length + thinned))

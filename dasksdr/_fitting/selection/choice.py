@@ -20,8 +20,8 @@ from .search import beyond_doubt
 from .smoothness import relinked
 from .units import find_units
 
-# The ladder starts on this many rows, and takes the whole pilot only if it might then go higher.
-LADDER_ROWS = 20_000
+# The ladder starts on this many rows, and takes the second number only if it might then go higher.
+LADDER_ROWS, MAX_LADDER_ROWS = 20_000, 100_000
 
 
 class Choice(NamedTuple):
@@ -60,14 +60,15 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
     ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
     ladder.climb_curved(top)
     if len(problem) < len(pilot) and ladder.best.state.d < top and ladder.might_rise():
-        problem, ladder = pilot, ladder.on(pilot)
+        problem = pilot.head(max(rows, MAX_LADDER_ROWS))
+        ladder = ladder.on(problem)
         if not ladder.best.state.d:
-            glm = fit_glm(as_controls(pilot), null)
-            ladder.climb_flat(glm, score_test(as_controls(pilot), null), top)
+            glm = fit_glm(as_controls(problem), null)
+            ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
         ladder.climb_curved(top, max(ladder.best.state.d, 1))
 
     in_pilot = ladder.best.state.d
-    if len(pilot) < found.n_samples and in_pilot < (d or 1):
+    if len(problem) < found.n_samples and in_pilot < (d or 1):
         _ask_all_rows(found, prepared, settings, ladder, d or 1)
     n_supported = ladder.best.state.d
     if n_supported < (d or 0):
