@@ -26,7 +26,7 @@ class Thinning(NamedTuple):
     def draw(
         self, numbers: np.ndarray, rows: Sample, design: Design, working: Working
     ) -> np.ndarray:
-        """(3, n): how many rows each stands for in the Hessian and in the meat, and its leverage."""
+        """(3, n): the rows that each stands for in the Hessian and in the meat; its leverage."""
         draws = np.zeros((3, len(rows)))
         tails = design.indices[: 0 if design.parameters.is_flat else None]
         arrays = rows.x, rows.z, tails, design.gradient, working.weight, working.residual

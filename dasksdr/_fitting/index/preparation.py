@@ -18,10 +18,9 @@ from .problem import Problem
 from .responses import choose_outcome, is_a_class
 from .settings import Settings
 
-# A row counts for less once it has this leverage. The squared distance that this means is kept
-# between the limits: below them normal rows would be hit, and above them many gross values would
-# pass together.
-MAX_LEVERAGE, DISTANCES = 0.02, (50, 1000)
+# A row counts for less once it is about this many standard deviations out, whatever the number of
+# rows, so that a sample and the whole table estimate the same thing.
+FAR = 10.0
 # The bulk of a column lies between these quantiles. The search for far rows starts without those
 # that are this many times its width outside it.
 BULK, FENCE = [0.02, 0.98], 5.0
@@ -139,7 +138,7 @@ def _working_scale(
     low, high = np.quantile(X[:: len(X) // 1000 + 1], BULK, axis=0)
     # Rare values of a dummy, or of a column that is nearly always zero, are what it is for.
     counted = (high > low) & ~found.encoding.is_discrete[kept]
-    limit = 5 * len(kept) + np.clip(MAX_LEVERAGE * found.n_samples, *DISTANCES)
+    limit = 5 * len(kept) + FAR**2
     bound = LeverageBound(counted.astype(float), limit)
     reach = np.where(counted, (FENCE + 0.5) * (high - low), np.inf)
     weight = np.ones(len(X))
