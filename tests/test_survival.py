@@ -151,7 +151,7 @@ def test_censoring_at_a_round_number_is_no_fill_value():
     y = np.column_stack([np.where(late, 9999, 100 * Y[:, 0]), Y[:, 1] * ~late])
     assert_is_cox(SurvivalSDR(1, controls=[3, 4]).fit(X, y), cox(X, y))
     y[np.flatnonzero(late)[:3], 1] = 1
-    with pytest.raises(ValueError, match="9999.*fill value"):
+    with pytest.raises(ValueError, match=r"9999.*fill value"):
         SurvivalSDR().fit(X, y)
 
 
@@ -351,7 +351,7 @@ def spoiled(row, column, value):
 BAD = {
     "negative times": spoiled(7, 0, -1),
     "runs from 0 to 2": spoiled(7, 1, 2),
-    "runs from 1 to 2": Y + [0, 1],
+    "runs from 1 to 2": np.add(Y, [0, 1]),
     "values between": spoiled(7, 1, 0.5),
     "no events": Y * [1, 0],
     "swap them": Y[:, ::-1],

@@ -122,7 +122,7 @@ class Cox(Poisson):
     name = "cox"
 
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
-        """For log cumulative hazards. Beyond `MAX_CUMULATIVE` the deviance goes on as a parabola."""
+        """For log cumulative hazards. Beyond `MAX_CUMULATIVE` the deviance is a parabola."""
         within = np.clip(eta, -MAX_LOG, np.log(MAX_CUMULATIVE))
         weight, beyond = np.exp(within), np.maximum(eta - within, 0)
         mean = weight * (1 + beyond)

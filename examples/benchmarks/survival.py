@@ -188,9 +188,10 @@ def held_out(seed: int, name: str) -> np.ndarray:
     """The mean concordance over five folds: Cox's, the default's and the central subspace's."""
     X, y = cohort(name)
     dummies, y = pd.get_dummies(X, drop_first=True).to_numpy(float), y.to_numpy(float)
-    dummies, scores = dummies - dummies.mean(axis=0), []
+    dummies, scores = (dummies - dummies.mean(axis=0)) / dummies.std(axis=0), []
     for train, test in KFold(5, shuffle=True, random_state=seed).split(X):
-        peer = PHReg(y[train, 0], dummies[train], y[train, 1], ties="efron").fit()
+        # Its default, Newton's method, diverges on flchain.
+        peer = PHReg(y[train, 0], dummies[train], y[train, 1], ties="efron").fit(method="lbfgs")
         risks = [dummies[test] @ peer.params]
         for subspace in "proportional", "central":
             model = SurvivalSDR(subspace=subspace, verbose=False).fit(X.iloc[train], y[train])

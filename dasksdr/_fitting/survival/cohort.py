@@ -122,6 +122,6 @@ class CohortProblem(Problem):
 
 
 def _secant(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Working weights with which an unexpected event asks for a step of log(1 / μ), not of 1 / μ."""
+    """Working weights with which an unexpected event asks for a step of log(1 / μ), not 1 / μ."""
     ratio = np.maximum(seen / expected, 1 + 1e-9)
     return expected * (ratio - 1) / np.log(ratio)
