@@ -7,7 +7,7 @@ from ._estimators import ESTIMATOR_MODULES
 
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
-    from ._data.stores.store import open_zarr, to_zarr
+    from ._data.stores.store import open_zarr
     from ._estimators.base import load
     from ._estimators.classifier import SDRClassifier
     from ._estimators.lasso_sir import LassoSIR
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._estimators.sparse import SparseSemiparametricSDR
     from ._estimators.survival import SurvivalSDR
     from ._estimators.warnings import NoSignalWarning, RedundantFeatureWarning
+    from ._fitting.survey.storing import to_zarr
 
 __all__ = [
     "MAVE",
@@ -47,7 +48,7 @@ _MODULES = {name: f"._estimators.{module}" for name, module in ESTIMATOR_MODULES
     "RedundantFeatureWarning": "._estimators.warnings",
     "load": "._estimators.base",
     "open_zarr": "._data.stores.store",
-    "to_zarr": "._data.stores.store",
+    "to_zarr": "._fitting.survey.storing",
 }
 
 

@@ -233,6 +233,17 @@ def test_the_pilot_keeps_rare_levels_and_classes(small_pilot):
     np.testing.assert_allclose(n / 2_000 * whole.weight @ whole.X[:, 1:], [300, 3], rtol=0.3)
 
 
+def test_the_pilot_grows_with_the_rows_unless_the_method_has_no_use_for_it(monkeypatch):
+    sizes = [pilot.pilot_size(*shape) for shape in [(17, 10**6), (17, 25 * 10**6), (80, 10**9)]]
+    assert sizes == [100_000, 400_000, 100_000]
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 1_000)
+    monkeypatch.setattr(pilot, "_GROWS_FROM", 5_000)
+    rows = as_rows(*np.random.default_rng(0).normal(size=(2, 45_000, 1)))
+    for large, size in [(True, 3_000), (False, 1_000)]:
+        found = survey(rows, missing="raise", covariance=True, seed=0, large_pilot=large)
+        assert len(found.pilot) == pytest.approx(size, rel=0.1)
+
+
 def test_levels_do_not_swell_the_pilot(monkeypatch):
     monkeypatch.setattr(pilot, "PILOT_BYTES", 8 * 51 * 1_000)
     _, y, _ = sample(10_000)

@@ -67,6 +67,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     _classes: ClassVar[Classes] = False
     # Whether y is a time and an event. Censoring can look like a constant or like a fill value.
     _censored: ClassVar[bool] = False
+    # Whether the pilot grows with the data, as it must for a method that starts from its estimate.
+    _large_pilot: ClassVar[bool] = True
 
     n_components: int | str
     missing: str
@@ -197,6 +199,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         with progress(type(self).__name__, self.verbose) as announce:
             found = trial._survey(X, y, sample_weight, groups)
             trial._fit_survey(found, announce)
+            if not found.rows.n_reads:  # all came from a store's summary; its chunks must be whole
+                found.rows.reduce(len, name="check")
         trial.n_reads_ = found.rows.n_reads
         del trial._pilot
         self.__dict__ = trial.__dict__
@@ -227,6 +231,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             seed=self._seed,
             classes=self._classes,
             check_y=not self._censored,
+            large_pilot=self._large_pilot,
         )
         self._check_columns(len(found.mean))
         self._check_length(found)

@@ -61,6 +61,7 @@ class LassoSIR(SelectsFeatures, BaseSDR):
     }
     _dense: ClassVar[bool] = False
     _classes: ClassVar[Classes] = "auto"
+    _large_pilot: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -29,6 +29,7 @@ class BaseMomentSDR(BaseSDR):
         "n_slices": [Interval(Integral, 2, None, closed="left")],
     }
     _classes: ClassVar[Classes] = "auto"
+    _large_pilot: ClassVar[bool] = False
 
     def _method(self, n_classes: int | None) -> MomentMethod:
         raise NotImplementedError

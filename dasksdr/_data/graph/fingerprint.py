@@ -5,6 +5,7 @@ rows. The shift keeps that positive, so that every row counts. It is known only 
 read, which therefore keeps the two terms apart.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,11 +34,20 @@ class ColumnSums(NamedTuple):
         return cls(sums, sizes + np.abs(sums))
 
 
+def _changed() -> ValueError:
+    return ValueError(
+        "The data changed between two reads, as they do if a file is being rewritten, or if they "
+        "are computed with unseeded random numbers or paired by position after a shuffle. They "
+        "must be the same at every read: persist them or use dasksdr.to_zarr."
+    )
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     shift: float
     expected: np.ndarray
     tolerance: np.ndarray
+    error: Callable[[], Exception] = _changed
 
     @classmethod
     def of(cls, first: ColumnSums, y_least: float, y_greatest: float) -> "Fingerprint":
@@ -48,12 +58,15 @@ class Fingerprint:
     def measure(self, block: Block) -> np.ndarray:
         sums = _sums(block, block.y[:, 0] - self.shift)
         if np.any(~np.isfinite(sums) & np.isfinite(self.tolerance)):
-            raise _changed()  # at once, as the kernels take only finite values
+            raise self.error()  # at once, as the kernels take only finite values
         return sums
 
     def check(self, total: np.ndarray) -> None:
         if np.any(np.abs(total - self.expected) > self.tolerance):
-            raise _changed()
+            raise self.error()
+
+    def check_first(self, first: ColumnSums) -> None:
+        self.check([-self.shift, 1] @ first.sums)
 
 
 def _columns(block: Block) -> list[np.ndarray]:
@@ -63,11 +76,3 @@ def _columns(block: Block) -> list[np.ndarray]:
 
 def _sums(block: Block, multiplier: np.ndarray) -> np.ndarray:
     return np.concatenate([multiplier @ values for values in _columns(block)])
-
-
-def _changed() -> ValueError:
-    return ValueError(
-        "The data changed between two reads, as they do if a file is being rewritten, or if they "
-        "are computed with unseeded random numbers or paired by position after a shuffle. They "
-        "must be the same at every read: persist them or use dasksdr.to_zarr."
-    )

@@ -12,6 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from ..inputs.encoding import Encoding, encode_classes
 from ..inputs.headings import Headings
 from ..inputs.values import MISSING_GROUP, rows_with_nan
+from ..stores.summary import Summary
 from . import chunking
 from .blas import limit_from_this_thread, single_threaded_blas
 from .block import Block
@@ -60,6 +61,7 @@ class Rows:
     max_rows: int | None = None  # the most that may go through the steps at once
     held: tuple[Block, ...] = field(default=(), repr=False)  # if any, they replace the source
     reads: ReadCount = field(default_factory=ReadCount)
+    summary: Summary | None = field(default=None, repr=False)  # if they are a whole stored table
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,7 +79,7 @@ class Rows:
 
     def map(self, step: Step) -> "Rows":
         """The same rows, with `step` applied to each block whenever it is read."""
-        return replace(self, steps=(*self.steps, step))
+        return replace(self, steps=(*self.steps, step), summary=None)
 
     def complete(self) -> "Rows":
         """Leave out rows with NaN in X, y or the weights, or with no group label."""
@@ -107,16 +109,20 @@ class Rows:
         if not self.keep_chunks:
             return replace(rows, held=(everything,))
         assert everything.numbers is not None
-        positions = np.unravel_index(everything.numbers, self.shape)
-        along = [
-            np.searchsorted(np.cumsum(sizes), position, side="right")
-            for sizes, position in zip(self.tiling.chunks, positions, strict=True)
-        ]
-        chunks = np.ravel_multi_index(along, [len(sizes) for sizes in self.tiling.chunks])
+        chunks = self.chunks_of(everything.numbers)
         order = np.argsort(chunks, kind="stable")
         spans = np.split(order, np.searchsorted(chunks[order], range(1, len(self.block_sizes))))
         held = tuple(replace(everything.take(rows), chunk=i) for i, rows in enumerate(spans))
         return replace(rows, held=held)
+
+    def chunks_of(self, numbers: np.ndarray) -> np.ndarray:
+        """The block that has each of these rows."""
+        positions = np.unravel_index(numbers, self.shape)
+        along = [
+            np.searchsorted(np.cumsum(sizes), position, side="right")
+            for sizes, position in zip(self.tiling.chunks, positions, strict=True)
+        ]
+        return np.asarray(np.ravel_multi_index(along, [len(sizes) for sizes in self.tiling.chunks]))
 
     def reduce(
         self, func: Callable[[Block], T], combine: Callable[[list[T]], T] = add_up, *, name: str

@@ -13,6 +13,7 @@ from ..graph.lazy import has_unknown_length
 from ..graph.rows import ReadCount, Rows
 from ..graph.tiling import tile
 from ..stores.attached import with_attached
+from ..stores.summary import find_summary
 from .labelled import SampleDims, dims_of, find_sample_dims, labelled_table, sample_sizes
 from .table import LABELLED, Table, plain_table
 
@@ -44,9 +45,8 @@ def as_rows(
     groups = with_attached("groups", groups, X, y)
     y = None if y is WITHOUT_Y else y
     given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
-    tables = _describe(
-        {role: data for role, data in given.items() if data is not None}, sample_dims, feature_dims
-    )
+    given = {role: data for role, data in given.items() if data is not None}
+    tables = _describe(given, sample_dims, feature_dims)
     for table in tables:
         if table.role not in ("X", "y") and table.width != 1:
             raise ValueError(f"{table.role} must have one value for each row, not {table.width}.")
@@ -57,6 +57,9 @@ def as_rows(
     features = tables[0]
     responses = plain_table(np.zeros(0), "y") if y is None else tables[1]
     counted = any(part.lazy and has_unknown_length(part.data) for t in tables for part in t.parts)
+    dims = find_sample_dims(X, sample_dims, y) if isinstance(X, LABELLED) else ()
+    declared = {"X": features.parts[0].reader.declared, "y": responses.parts[0].reader.declared}
+    summary = find_summary(given, declared, dims) if features.lazy and not feature_dims else None
     return Rows(
         n_features=features.width,
         n_responses=responses.width,
@@ -73,9 +76,10 @@ def as_rows(
         y_headings=responses.headings,
         numeric=all(part.is_numeric for part in features.parts),
         y_dtype=_number_type(responses),
-        dims=find_sample_dims(X, sample_dims, y) if isinstance(X, LABELLED) else (),
+        dims=dims,
         keep_chunks=keep_chunks,
         reads=ReadCount(int(counted)),
+        summary=summary,
     )
 
 

@@ -160,11 +160,11 @@ def _part(variable: xr.DataArray, role: str, dims: Dims, columns: Sequence[Hasha
         data, own = data.reshape(*data.shape[: len(samples)], width), [*samples, columns[0]]
     axes = [own.index(dim) if dim in own else None for dim in dims]
     column_axis = own.index(columns[0]) if columns else None
-    reader = ChunkReader(role, variable.name, declared=_declared(variable, columns))
+    reader = ChunkReader(role, variable.name, declared=declared_levels(variable, columns))
     return Part(data, (*axes, column_axis), width, reader)
 
 
-def _declared(variable: xr.DataArray, columns: Sequence[Hashable]) -> dict[int, Levels]:
+def declared_levels(variable: xr.DataArray, columns: Sequence[Hashable]) -> dict[int, Levels]:
     if LEVELS not in variable.coords or variable.coords[LEVELS].dims != tuple(columns):
         return {}
     texts = enumerate(variable.coords[LEVELS].values.ravel().tolist())

@@ -8,6 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+# Codes lie where no measurements do, so that they are known even without their labels.
+CODES = (-(2.0**53), -(2.0**52))
+
 
 @dataclass(frozen=True, eq=False)
 class Levels:
@@ -21,7 +24,7 @@ class Levels:
     def of(cls, labels: Sequence[Any], categorical: bool = False) -> Self:
         objects = np.fromiter(labels, dtype=object, count=len(labels))
         # A float64 holds 52 bits exactly. Two of 10,000 labels share them once in 10⁸ times.
-        codes = (hash_labels(objects) >> np.uint64(12)).astype(np.float64)
+        codes = (hash_labels(objects) >> np.uint64(12)).astype(np.float64) + CODES[0]
         return cls(objects, codes, categorical)
 
     @classmethod

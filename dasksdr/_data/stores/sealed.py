@@ -109,6 +109,7 @@ class SealedArray(Stored):
         self.store, self.name = store, name
         self.dims: Any = tuple(metadata.get("dimension_names") or ())
         self.attrs: dict[str, Any] = array.attrs.asdict()
+        self.summary: Any = None  # of the table, if this is its X
 
     def __getitem__(self, box: Box) -> np.ndarray:
         location = self.store.location

@@ -5,60 +5,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..inputs.containers import as_rows
-from ..inputs.labelled import LEVELS, SampleDims
-from .attached import COORDINATES, STORED_GROUPS, STORED_WEIGHT, with_attached
+from ..graph.rows import Rows
+from ..inputs.labelled import LEVELS, declared_levels
+from .attached import COORDINATES, STORED_GROUPS, STORED_WEIGHT
 from .columns import read_coordinates, write_labels, write_levels
 from .location import Location, PathLike
 from .sealed import open_sealed, writing
-from .writer import write_rows
+from .summary import Summary, write_numbers
+from .writer import Observer, write_rows
 
 CHUNK_BYTES = 16_000_000
+_OPTIONAL = {"weight": (STORED_WEIGHT, "float64"), "groups": (STORED_GROUPS, "uint64")}
 
 
-def to_zarr(
-    X: Any,
-    y: Any,
-    store: PathLike,
-    *,
-    sample_weight: Any = None,
-    groups: Any = None,
-    sample_dims: SampleDims = None,
-    overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
+def write_table(
+    location: Location, rows: Rows, fields: list[str], observer: Observer, *, overwrite: bool
 ) -> None:
-    """Write X and y as a table of rows, in bounded memory.
-
-    A fit reads its data several times, so this pays for data that are slow to read or to compute.
-    Rows with NaN are kept, and so are factors, class labels and the labels of the columns.
-    Indexes and the coordinates of the samples are not stored.
-
-    Parameters
-    ----------
-    X, y
-        Anything that an estimator's ``fit`` takes.
-    store
-        A path or fsspec URL that every worker can reach.
-    sample_weight, groups
-        As in ``fit``. Every fit on the store then uses them, without being told.
-    sample_dims
-        For xarray input, the dimensions that hold the samples; by default those of y.
-    overwrite
-        Replace a store that this function wrote. The old one stays whole until the new one is.
-    storage_options
-        Passed to the fsspec file system.
-    """
-    location = Location.of(store, storage_options)
-    sample_weight = with_attached("sample_weight", sample_weight, X, y)
-    groups = with_attached("groups", groups, X, y)
-    rows = as_rows(X, y, sample_weight, groups, sample_dims=sample_dims)
+    """Write X, y and these other `fields` of the blocks, and what the `observer` makes of them."""
     n, p, k = rows.n_rows, rows.n_features, rows.n_responses
     size = min(n, max(1, CHUNK_BYTES // (8 * (p + k))))
-    extras = {}
-    if sample_weight is not None:
-        extras["weight"] = (STORED_WEIGHT, "float64")
-    if groups is not None:
-        extras["groups"] = (STORED_GROUPS, "uint64")
+    extras = {field: _OPTIONAL[field] for field in fields}
     # With this attribute, xarray too attaches them to X and y.
     attrs = {"coordinates": " ".join(name for name, _ in extras.values())} if extras else {}
     with writing(location, "data", attrs, overwrite=overwrite) as sealed:
@@ -75,7 +41,9 @@ def to_zarr(
         for field, (name, kind) in extras.items():
             arrays[field] = sealed.create(name, ("sample",), (n,), kind, (size,), {})
 
-        contents = write_rows(rows, sealed, arrays)
+        contents, numbers = write_rows(rows, sealed, arrays, observer)
+        if numbers:
+            write_numbers(sealed, numbers)
         write_levels(sealed, "feature", (p,), contents["X"].levels)
         write_levels(sealed, "response", arrays["y"].shape[1:], contents["y"].levels)
         if contents["X"].levels:
@@ -137,4 +105,13 @@ def open_zarr(
         return result
 
     X = labelled("X", "feature", field=attrs.get("field"))
-    return X, labelled("y", "response", dtype=attrs.get("y_type"))
+    y = labelled("y", "response", dtype=attrs.get("y_type"))
+    # What was left out has no name, so the summary then matches no arguments.
+    names = {"X": X.data.name, "y": y.data.name} | {
+        role: attached[name][1].name if name in attached else ""
+        for role, name in COORDINATES.items()
+        if name in arrays
+    }
+    declared = {"X": declared_levels(X, X.dims[1:]), "y": declared_levels(y, y.dims[1:])}
+    arrays["X"].summary = Summary.of(arrays, names, declared)
+    return X, y

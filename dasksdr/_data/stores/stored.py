@@ -136,6 +136,15 @@ def _as_stored(source: Any) -> Stored | None:
     return Stored(source, (1,) * len(source.shape))  # NetCDF reads any box at little extra cost
 
 
+def sources_of(array: Any) -> list[Stored]:
+    """The arrays on disk that a Dask array is computed from; none for anything else."""
+    graph = array.__dask_graph__() if isinstance(array, da.Array) else {}
+    if isinstance(graph, HighLevelGraph):
+        layers = graph.layers.items()
+        graph = {k: layer.get(k) for k, layer in layers if isinstance(layer, MaterializedLayer)}
+    return [node for node in graph.values() if isinstance(node, Stored)]
+
+
 def stored_source(array: Any) -> Stored | None:
     """The array on disk, if the Dask array does nothing but read it, in no special way."""
     graph = array.__dask_graph__() if isinstance(array, da.Array) else None

@@ -1,9 +1,11 @@
 """Write blocks of rows to arrays whose chunks have other edges, in one read."""
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 from uuid import uuid4
 
 import numpy as np
@@ -11,12 +13,15 @@ import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..graph import chunking
+from ..graph.blas import single_threaded_blas
 from ..graph.block import Block
+from ..graph.layers import Graph
 from ..graph.reduction import add_up
 from ..graph.rows import Rows
 from ..graph.tree import reduce_tree
 from ..inputs.levels import Levels
-from .sealed import Sealed
+from .sealed import Sealed, Unsealed
+from .summary import PILOT, Numbers
 
 Piece = dict[str, np.ndarray]  # the same rows of each array
 
@@ -39,9 +44,22 @@ class Contents:
         return cls(levels, numeric, gaps)
 
 
+class Observer(Protocol):
+    """A reduction that rides along with the write, and a choice of rows to store a second time."""
+
+    def picks(self, chunk: int) -> np.ndarray: ...
+
+    def __call__(self, block: Block) -> Any: ...
+
+    def combine(self, parts: list[Any]) -> Any: ...
+
+    def numbers(self, seen: Any) -> Numbers: ...
+
+
 class _Written(NamedTuple):
     shares: dict[int, Piece]  # of the chunks that other blocks have rows of too
     contents: dict[str, Contents]
+    seen: Sequence[Any] = ()  # the observer's result, if these tasks have one
 
 
 class _Writer:
@@ -83,17 +101,49 @@ class _Writer:
             array[rows] = piece[field].reshape(-1, *array.shape[1:])
 
 
-def write_rows(rows: Rows, sealed: Sealed, arrays: dict[str, zarr.Array]) -> dict[str, Contents]:
-    """Fill each of the `arrays` from the field of the blocks that is its key."""
-    writer = _Writer(sealed, arrays)
+def write_rows(
+    rows: Rows, sealed: Unsealed, arrays: dict[str, zarr.Array], observer: Observer
+) -> tuple[dict[str, Contents], Numbers]:
+    """Fill each of the `arrays` from the field of the blocks that is its key, and the pilot's."""
+    token = uuid4().hex
+    watcher = TaskRef(f"to-zarr-observer-{token}")
+    graph = {**rows.tiling.graph, watcher.key: DataNode(watcher.key, observer)}
+    blocks, last_tasks = [], []
+    for chunk, start in enumerate(chunking.edges(rows.block_sizes)[:-1]):
+        read, look = (f"to-zarr-read-{token}", chunk), (f"to-zarr-survey-{token}", chunk)
+        graph[read] = Task(read, _renumber, start, rows.block_task(chunk))
+        graph[look] = Task(look, _observe, watcher, TaskRef(read))
+        blocks.append(TaskRef(read))
+        last_tasks.append(look)
+    last_tasks += _add_writes(graph, _Writer(sealed, arrays), blocks, rows.block_sizes)
+
+    # The workers write the pilot too, so that no process holds all of it.
+    sizes = tuple(len(observer.picks(chunk)) for chunk in range(len(blocks)))
+    if n_picked := sum(sizes):
+        pilot = {}
+        for field, array in arrays.items():
+            columns = (math.prod(array.shape[1:]),) if field in ("X", "y") else ()
+            dims = ("pilot", f"pilot_{field}_column")[: 1 + len(columns)]
+            shape, chunks = (n_picked, *columns), (min(n_picked, array.chunks[0]), *columns)
+            pilot[field] = sealed.create(PILOT[field], dims, shape, array.dtype, chunks, {})
+        picked = [Task(None, _pick, watcher, block) for block in blocks]
+        last_tasks += _add_writes(graph, _Writer(sealed, pilot), picked, sizes)
+
+    combine = partial(_combine, {"X": rows.feature_names, "y": rows.response_names}, observer)
+    written = reduce_tree(graph, last_tasks, combine, name="to-zarr", local=not rows.lazy)
+    return written.contents, observer.numbers(written.seen[0])
+
+
+def _add_writes(graph: Graph, writer: _Writer, blocks: list[Any], sizes: tuple[int, ...]) -> list:
+    """Add the tasks that write these blocks, and return the keys that nothing else waits for."""
     token = uuid4().hex
     target = TaskRef(f"to-zarr-target-{token}")
-    graph = {**rows.tiling.graph, target.key: DataNode(target.key, writer)}
+    graph[target.key] = DataNode(target.key, writer)
     last_tasks = []
     sharers = defaultdict(list)
-    for block, (span,) in enumerate(chunking.boxes((rows.block_sizes,))):
+    for block, (span,) in enumerate(chunking.boxes((sizes,))):
         key = (f"to-zarr-block-{token}", block)
-        graph[key] = Task(key, _Writer.write_block, target, span, rows.block_task(block))
+        graph[key] = Task(key, _Writer.write_block, target, span, blocks[block])
         touched = [chunk for chunk, _, _ in chunking.overlaps(writer.edges, span)]
         shared = [chunk for chunk in touched if not writer.is_within(chunk, span)]
         for chunk in shared:
@@ -104,12 +154,26 @@ def write_rows(rows: Rows, sealed: Sealed, arrays: dict[str, zarr.Array]) -> dic
         key = (f"to-zarr-join-{token}", chunk)
         graph[key] = Task(key, _Writer.write_shared, target, chunk, *shares)
         last_tasks.append(key)
-    combine = partial(_combine, {"X": rows.feature_names, "y": rows.response_names})
-    written = reduce_tree(graph, last_tasks, combine, name="to-zarr", local=not rows.lazy)
-    return combine([written]).contents  # a single task's result has not been checked yet
+    return last_tasks
 
 
-def _combine(names: dict[str, np.ndarray | None], parts: list[_Written]) -> _Written:
+def _renumber(start: int, block: Block) -> Block:
+    """With the numbers that its rows have in the store, where a cube's are in another order."""
+    return replace(block, numbers=np.arange(start, start + len(block)))
+
+
+def _observe(observer: Observer, block: Block) -> _Written:
+    with single_threaded_blas():
+        return _Written({}, {}, [observer(block)])
+
+
+def _pick(observer: Observer, block: Block) -> Block:
+    return block.take(observer.picks(block.chunk))
+
+
+def _combine(
+    names: dict[str, np.ndarray | None], observer: Observer, parts: list[_Written]
+) -> _Written:
     contents = add_up([part.contents for part in parts])
     for role, found in contents.items():
         for j, levels in found.levels.items():
@@ -127,4 +191,5 @@ def _combine(names: dict[str, np.ndarray | None], parts: list[_Written]) -> _Wri
                     "Drop it if it is an identifier, convert it if it holds numbers, or pass it "
                     "as groups."
                 )
-    return _Written({}, contents)
+    seen = [result for part in parts for result in part.seen]
+    return _Written({}, contents, [observer.combine(seen)] if seen else [])

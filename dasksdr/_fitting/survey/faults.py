@@ -1,5 +1,6 @@
 """Count the values that a fit cannot use, and tell the user what to do about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
 from ..._data.inputs.encoding import Encoding
+from ..._data.inputs.levels import CODES
 from ..._data.inputs.values import MISSING_GROUP
 
 _MAX_LISTED = 10
@@ -97,6 +99,16 @@ def refuse_faults(faults: Faults, rows: Rows, missing: str) -> None:
         raise ValueError(
             "No rows are left, as sample_weight is zero for every complete row. "
             "Give some rows a positive weight."
+        )
+
+
+def refuse_bare_codes(place: Callable[[int], str], ranges: np.ndarray) -> None:
+    """For numeric columns with these `ranges` (2, p)."""
+    for j in np.flatnonzero((ranges[0] >= CODES[0]) & (ranges[1] < CODES[1])).tolist():
+        raise ValueError(
+            f"{place(j)} holds the codes of a stored factor without their labels, as .values and "
+            ".data give them. Pass the DataArray from open_zarr itself, with its 'levels' "
+            "coordinate; .compute() loads it and keeps that."
         )
 
 

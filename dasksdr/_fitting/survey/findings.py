@@ -31,7 +31,7 @@ class Findings(NamedTuple):
     levels: dict[int, Levels]
     faults: Faults
     sums: ColumnSums | None
-    usable_chunks: list[int]
+    first_rows: list[int]  # the number of each block's first usable row
     blank: dict[tuple[int, ...], int]  # the blocks that had each set of cells with nothing but NaN
     samples: list[Block]
     extras: list[Block]
@@ -80,7 +80,7 @@ class Inspector:
             all_levels(usable),
             faults,
             sums,
-            usable_chunks=[block.chunk] if len(usable) else [],
+            first_rows=[] if usable.numbers is None else usable.numbers[:1].tolist(),
             blank={absent: 1} if absent or len(usable) else {},
             samples=[usable if everything else usable.take(picked)] if len(picked) else [],
             extras=[] if self.sampler.takes_all else self.extras.offer(usable, totals, factors),

@@ -14,10 +14,11 @@ from ..._data.inputs.levels import Levels, plain
 from . import dirty
 from .extras import Extras
 from .factors import MAX_DENSE_LEVELS, level_keys
-from .faults import Places, refuse_degenerate, refuse_faults
+from .faults import Places, refuse_bare_codes, refuse_degenerate, refuse_faults
 from .fill_values import refuse_fill_values
 from .findings import Classes, Findings, Inspector, zero_cells
 from .pilot import Sampler, join_blocks, lots, pilot_size
+from .record import Record
 
 # Dropped rows thin the pilot. Below this share of its intended size, it is worth another read.
 _MIN_PILOT_SHARE = 0.25
@@ -58,25 +59,33 @@ def survey(
     classes: Classes = False,
     check_fill_values: bool = True,
     check_y: bool = True,
+    large_pilot: bool = True,
 ) -> Survey:
     """Read the data, and raise if they cannot be fitted. Without `covariance`, nothing is p × p.
 
-    With `or_variances`, levels that are too many for a covariance are no error.
+    With `or_variances`, levels that are too many for a covariance are no error. Without
+    `large_pilot`, the pilot is thinned to the size that it has for few rows.
     """
     places, p = Places.of(rows), rows.n_features
     if classes is True and rows.n_responses > 1:
         raise ValueError(f"y should be a 1d array of labels, but has {rows.n_responses} columns.")
-    size = pilot_size(p + rows.n_responses)
+    size = pilot_size(p + rows.n_responses, rows.n_rows)
+
+    cells = None if rows.headings.dims else ()
+    record = Record.of(rows, cells)
 
     def read(n_runs: int, absent: tuple[int, ...] | None) -> Findings:
         sampler, extras = Sampler(rows.tiling.chunks, n_runs, seed), Extras(size, seed)
         inspector = Inspector(sampler, extras, places, rows.lazy, not covariance, classes, absent)
-        return rows.reduce(inspector, inspector.combine, name="survey")
+        recalled = record.recall(inspector) if record and n_runs == size else None
+        return recalled or rows.reduce(inspector, inspector.combine, name="survey")
 
-    found = read(size, None if rows.headings.dims else ())
+    found = read(size, cells)
     absent = tuple(sorted(set.intersection(*map(set, found.blank or [()]))))
     if len(found.blank) > 1:  # some blocks took a gap for a cell that is never there
         found = read(size, absent)
+    if record and found.sums:
+        record.fingerprint.check_first(found.sums)
     refuse_faults(found.faults, rows, missing)
     n_samples = rows.n_rows - found.faults.incomplete_rows - found.faults.weightless_rows
     if sum(map(len, found.samples)) < min(_MIN_PILOT_SHARE * size, n_samples):
@@ -91,11 +100,15 @@ def survey(
         absent,
     )
     X = _encoded_moments(found, encoding, levels, places, covariance and not or_variances)
-    pilot = _pilot(found, pilot_size(len(X.mean) + rows.n_responses), size, n_samples, seed)
+    wanted = pilot_size(len(X.mean) + rows.n_responses, rows.n_rows if large_pilot else 0)
+    pilot = _pilot(found, wanted, size, n_samples, seed)
 
     assert found.X_range is not None and found.y_range is not None
     X_range, y_range, y = np.array(found.X_range), np.array(found.y_range), found.y
     X_range[:, list(levels)] = 0
+    refuse_bare_codes(places.X, X_range)
+    if y_levels is None:
+        refuse_bare_codes(places.y, y_range)
     if check_fill_values:
         refuse_fill_values(places.X, X_range, pilot.X)
     if check_fill_values and check_y and y_levels is None:
@@ -110,7 +123,7 @@ def survey(
 
     pilot = encoding(pilot)
     encoding = replace(encoding, dummies=_dummies(X, X_range[:, encoding.feature_of], pilot.X))
-    usable = _usable_rows(rows, found, absent).encoded(encoding, labels)
+    usable = _usable_rows(rows, found, absent, record).encoded(encoding, labels)
     return Survey(
         rows=usable.holding(pilot) if len(pilot) == n_samples else usable,
         n_samples=n_samples,
@@ -122,7 +135,7 @@ def survey(
         y_mean=y.mean,
         y_covariance=y.covariance,
         y_range=y_range,
-        first_chunk=found.usable_chunks[0],
+        first_chunk=int(rows.chunks_of(np.array(found.first_rows)).min()),
         pilot=pilot,
         pilot_is_everything=len(pilot) == n_samples,
         encoding=encoding,
@@ -205,7 +218,7 @@ def _encoded_moments(
 
 
 def _pilot(found: Findings, size: int, size_as_read: int, n_samples: int, seed: int) -> Block:
-    """Not yet encoded. Its `size` is less than was read if the levels make the rows too wide."""
+    """Not yet encoded. Its `size` may be less than was read, as when levels widen the rows."""
     even = join_blocks(found.samples)
     offered = found.extras
     if len(even) > size and size < size_as_read:
@@ -228,10 +241,14 @@ def _dummies(X: Moments, ranges: np.ndarray, sample: np.ndarray) -> dict[int, tu
     }
 
 
-def _usable_rows(rows: Rows, found: Findings, absent: tuple[int, ...]) -> Rows:
+def _usable_rows(
+    rows: Rows, found: Findings, absent: tuple[int, ...], record: Record | None
+) -> Rows:
     rows = rows.map(partial(zero_cells, absent)) if absent else rows
     rows = rows.complete() if found.faults.incomplete_rows else rows
     rows = rows.map(_drop_weightless) if found.faults.weightless_rows else rows
+    if record:
+        return rows.expecting(record.fingerprint)
     if found.sums is None or found.y_range is None:
         return rows
     least, greatest = found.y_range

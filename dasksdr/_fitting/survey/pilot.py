@@ -15,10 +15,15 @@ from ..._data.graph.reduction import add_up
 
 PILOT_ROWS = 100_000
 PILOT_BYTES = 256_000_000
+_GROWS_FROM = 1_562_500  # rows; from there on the pilot has 80·√N
+_GROWN_BYTES = 64_000_000
 
 
-def pilot_size(n_columns: int) -> int:
-    return max(1, min(PILOT_ROWS, PILOT_BYTES // (8 * n_columns)))
+def pilot_size(n_columns: int, n_rows: int = 0) -> int:
+    """It grows as √n_rows, so that one Newton step from its estimate stays enough."""
+    least = max(1, min(PILOT_ROWS, PILOT_BYTES // (8 * n_columns)))
+    grown = int(least * math.sqrt(n_rows / _GROWS_FROM))
+    return max(least, min(grown, _GROWN_BYTES // (8 * n_columns)))
 
 
 class Sampler:
