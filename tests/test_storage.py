@@ -400,6 +400,6 @@ def test_models_are_protected_like_data(path):
     flip_bit(path / "zarr.json", (path / "zarr.json").read_bytes().index(b'"n": 1234') + 6)
     with pytest.raises(OSError, match="do not match their checksum"):
         read_model(path)
-    edit_header(path, version=2)
+    edit_header(path, version=3)
     with pytest.raises(ValueError, match="Upgrade dasksdr"):
         read_model(path)
