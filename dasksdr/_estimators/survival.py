@@ -21,14 +21,15 @@ from .._fitting.survival.cohort import prepare_cohort
 from .._fitting.survival.concordance import concordance
 from .._model.survival import period_edges, risk, survival
 from .._solvers.anchors import identity_on
-from .inferring import InferringSDR
+from .inferring import InferringSDR, Scale
 
 
 class SurvivalSDR(InferringSDR):
     """The few linear combinations of x that carry the hazard of a censored time.
 
     The hazard is h(t)·exp(m(β'x) + γ'z), with both h and m unknown. Where the data show no curve,
-    it is Cox's model. Censoring may depend on X in any way.
+    it is Cox's model. Censoring may depend on X in any way. `effects` and `control_summary` are
+    on the scale of the log hazard ratio.
 
     Parameters
     ----------
@@ -76,6 +77,7 @@ class SurvivalSDR(InferringSDR):
         "subspace": [StrOptions({"proportional", "central"})],
     }
     _censored: ClassVar[bool] = True
+    _scale: ClassVar[Scale] = Scale("Log hazard ratio", on_link=True, relative=True)
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._blocks.clock import Baseline
 from .._blocks.hazards import baseline_terms
+from .._blocks.predictor import Design
 from .model import Model
 
 
@@ -38,3 +39,16 @@ def _baseline(model: Model) -> Baseline:
     clock = model.outcome.clock
     assert clock is not None
     return clock.baseline(model.parameters.coefficients[:, baseline_terms(clock)])
+
+
+def link_contrasts(model: Model, x: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Log hazard ratios (periods, n) of whitened features (q, n) to `origin`, with errors."""
+    model, x = model.widened, np.column_stack([x, origin])
+    assert model.covariance is not None
+    controls = np.zeros((model.coordinates.n_controls, x.shape[1]))
+    design, variances = Design(model.parameters, x, controls, None), []
+    for period in range(len(design.eta)):
+        positions, derivatives = design.of_output(period, np.ones(x.shape[1]))
+        change = derivatives[:, :-1] - derivatives[:, -1:]
+        variances.append((model.covariance[np.ix_(positions, positions)] @ change * change).sum(0))
+    return design.eta[:, :-1] - design.eta[:, -1:], np.sqrt(np.maximum(variances, 0))
