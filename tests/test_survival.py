@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import dask.array as da
 import dask.dataframe as dd
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import dasksdr
-from dasksdr import SurvivalSDR
+from dasksdr import SurvivalSDR, plot
 from dasksdr._blocks.basis import Basis
 from dasksdr._blocks.families import FAMILIES
 from dasksdr._blocks.hazards import Cohort, HazardLikelihood
@@ -292,6 +293,30 @@ def test_concordance(flat, monkeypatch, digits):
     monkeypatch.setattr(concordance, "EXACT_ROWS", 100)
     monkeypatch.setattr(concordance, "SAMPLED_ROWS", 700)
     assert flat.score(lazy, y, weight) == pytest.approx(expected, abs=1e-3)
+
+
+# Effects and figures
+
+
+def test_effects_are_coxs_coefficients(flat):
+    table, peer = flat.effects(X), cox(X, Y)
+    assert_allclose(table["effect"], peer.params, atol=0.005)
+    assert np.all((table["stderr"] > 0.97 * peer.bse) & (table["stderr"] < 1.3 * peer.bse))
+
+
+def test_the_hazard_ratio_is_drawn_with_a_band_about_the_truth():
+    x, y = cohort(2_000, lambda x: (x[:, 0] - x[:, 1]) ** 2 / 4 + x[:, 4])
+    x = (x - x.mean(axis=0)) * [1e-6, 1, 1e6, 1, 1] + 5
+    plt.switch_backend("agg")
+    ax = plot.hazard_ratio(SurvivalSDR(controls=[4]).fit(x, y), 0.99)
+    index, curve = ax.lines[-1].get_data()
+    band = ax.collections[0].get_paths()[0].vertices
+    margin = np.array([band[band[:, 0] == u, 1].max() for u in index]) - curve
+    plt.close()
+    assert np.mean(np.abs(curve - index**2 / 2) <= margin + 0.02) > 0.9
+    assert margin[np.abs(index).argmin()] < 1e-6 and 0.1 < margin[np.abs(index) < 2].max() < 0.5
+    with pytest.raises(TypeError, match="no hazards"):
+        plot.hazard_ratio(dasksdr.SIR(1).fit(x, y[:, 0]))
 
 
 # Containers, and data larger than the pilot

@@ -173,7 +173,7 @@ class SurvivalSDR(InferringSDR):
     @property
     def periods_(self) -> pd.IntervalIndex:
         edges = np.minimum(period_edges(self.predictor_), self.follow_up_)
-        return pd.IntervalIndex.from_breaks([float(f"{t:.6g}") for t in edges], name="period")
+        return pd.IntervalIndex.from_breaks([float(f"{t:.4g}") for t in edges], name="period")
 
     @property
     def _output_labels(self) -> pd.Index | None:

@@ -41,7 +41,9 @@ def _baseline(model: Model) -> Baseline:
     return clock.baseline(model.parameters.coefficients[:, baseline_terms(clock)])
 
 
-def link_contrasts(model: Model, x: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def link_contrasts(
+    model: Model, x: np.ndarray, origin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Log hazard ratios (periods, n) of whitened features (q, n) to `origin`, with errors."""
     model, x = model.widened, np.column_stack([x, origin])
     assert model.covariance is not None

@@ -55,7 +55,7 @@ def hazard_ratio(model: Any, level: float = 0.95, *, ax: Any = None) -> Any:
             model.periods_, _colours(len(curves)), curves, critical * stderr, strict=True
         ):
             panel.fill_between(GRID[seen], curve - margin, curve + margin, fc=colour, alpha=0.18)
-            label = " to ".join(f"{float(f'{end:.3g}'):g}" for end in (period.left, period.right))
+            label = f"{period.left:g} to {period.right:g}"
             panel.plot(GRID[seen], curve, color=colour, lw=2, label=label)
         panel.set(xlabel=index_title(j), ylabel="Log hazard ratio")
     if len(model.periods_) > 1:
