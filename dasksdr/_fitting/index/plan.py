@@ -13,6 +13,7 @@ from ..._blocks.units import Units
 from ..._model.inference import Inference
 from ..._model.model import Limits, Model
 from ..._solvers.quadratic import Step, leading
+from ..errors.half_samples import beyond_linear
 from ..errors.loadings_covariance import loadings_inference
 from ..errors.omitted import allow_for_omitted
 from ..errors.sandwich import sandwich
@@ -71,6 +72,11 @@ def fit_index_model(
     prepared, choice = choose_model(found, prepared, settings)
     tuned = tune(found, prepared, choice, settings)
     finished = take_rounds(tuned, settings, settings.step)
+    if choice.n_supported == choice.state.d and tuned.on_pilot:
+        rivals = beyond_linear(
+            tuned.reader.tuning, finished.state, finished.descent.last, found.n_samples
+        )
+        choice = choice._replace(rivals=choice.rivals + rivals)
     return conclude(found, prepared, choice, tuned, finished)
 
 

@@ -23,7 +23,7 @@ from .settings import Settings
 FAR = 10.0
 # The bulk of a column lies between these quantiles. The search for far rows starts without those
 # that are this many times its width outside it.
-BULK, FENCE = [0.02, 0.98], 5.0
+BULK, FENCE = [0.1, 0.9], 10.0
 # How far one unusual row is expected to lie from the others, in standard deviations of an index.
 # The prior that says so is negligible for a value that this many rows share.
 SHIFT, MANY_ROWS = 1.5, 50

@@ -123,11 +123,14 @@ class Ladder:
             found = [Optimum.settled(problem, start)]
         else:
             found = search(problem, d, below, self.singles)
-            close = [other for other in found[1:] if not agree(found[0], other)][:1]
-            close = [other for other in close if other.criterion < found[0].criterion * CLOSE]
+            close = found[:1]
+            for other in found[1:]:
+                is_new = not any(agree(known, other) for known in close)
+                if is_new and other.criterion < found[0].criterion * CLOSE:
+                    close.append(other)
             found = [
                 Optimum.settled(problem, carried(o.state, o.at, len(problem)))
-                for o in found[:1] + close
+                for o in close[:3]
             ]
         if d in self.curves:  # from other starts
             found.append(Optimum(self.curves[d].state, self.curves[d].at))

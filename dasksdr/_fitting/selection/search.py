@@ -11,6 +11,7 @@ from ..index.evaluation import Evaluation
 from ..index.linalg import kron
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
+from .lack_of_fit import shows_lack_of_fit
 from .smoothness import relinked, settle
 from .starts import Starts
 
@@ -21,6 +22,7 @@ POLISH, POLISH_PASSES = Stopping(max_rounds=3, tol=1.5), 4
 EXTRA_START_ROWS, MAX_EXTRA_STARTS = 12_000, 6
 # Beyond this many directions no start sees them all, so they are found one at a time.
 MAX_DIRECT = 4
+RIVALLED = 5  # the fewest starts under lack of fit
 # A direction needs no held-out test if leaving it out would cost this many noise variances for each
 # feature. A spurious one, found by search, gains up to about five.
 BEYOND_DOUBT = 12
@@ -111,7 +113,7 @@ def _polish_starts(
     def second_thoughts() -> Iterator[np.ndarray]:
         """The best directions so far, with the weakest replaced."""
         count = min(EXTRA_START_ROWS // len(problem), MAX_EXTRA_STARTS)
-        if base.d and starts.sees_nothing_in(_residuals(problem, eta)):
+        if base.d and not shows_lack_of_fit(problem, eta):
             count = min(count, 1)
         if count:
             kept = without_weakest(found[0].at)
@@ -119,19 +121,23 @@ def _polish_starts(
             yield from islice(starts.extensions(kept, _residuals(problem, left)), count)
 
     earlier = [] if known is None else [known]
-    for directions in chain(earlier, nested(), starts.bases(d), second_thoughts()):
+    needed, candidates = 2 + len(earlier), (earlier, nested(), starts.bases(d), second_thoughts())
+    for count, directions in enumerate(chain(*candidates), 1):
         optimum = Optimum.settled(problem, relinked(problem, directions, eta), 1, POLISH)
         if len(found) > len(earlier) and _leads_to(optimum, found[0]):
-            break
+            if count >= needed:
+                break
+            continue
         state = optimum.state if d > MAX_DIRECT else _on_principal_axes(problem, optimum.state)
         found.append(Optimum.settled(problem, state, POLISH_PASSES, POLISH))
         found.sort(key=lambda optimum: optimum.criterion)
-        if len(found) == 1 and d > 1 and beyond_doubt(found[0].at):
-            # Every direction is real, so if nothing else is left to find, this is the basin.
-            left = _residuals(problem, problem.eta(found[0].state.parameters))
-            if starts.sees_nothing_in(left):
+        # If every direction is real and nothing else is left to find, this is the basin.
+        if len(found) == 1 and d > 1:
+            if shows_lack_of_fit(problem, problem.eta(found[0].state.parameters)):
+                needed = RIVALLED  # no d directions hold everything, so several sets may compete
+            elif beyond_doubt(found[0].at):
                 break
-        if len(found) > 1 + len(earlier) and agree(*found[:2]):
+        if count >= needed and len(found) > 1 and agree(*found[:2]):
             break
     return found
 

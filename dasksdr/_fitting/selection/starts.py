@@ -55,19 +55,6 @@ class Starts:
             if (length := np.linalg.norm(direction)) > 0.3:
                 yield np.vstack([basis, direction / length])
 
-    def sees_nothing_in(self, residual: np.ndarray) -> bool:
-        """Whether residuals (k, n) show no slope, curve or interaction beyond chance."""
-        z = np.column_stack([self.z, np.ones(len(self.z))])
-        weighted = z.T * self.weight
-        for values in residual:
-            sizes, axes = np.linalg.eigh((weighted * values) @ z)
-            top = np.abs(sizes).argmax()
-            stderr = np.linalg.norm(self.weight * values * np.square(z @ axes[:, top]))
-            # Wigner's edge, for the largest eigenvalue of noise. Its own spread is about 1.
-            if abs(sizes[top]) > (np.sqrt(4 * len(sizes) / 3) + 1) * stderr:
-                return False
-        return True
-
     def annealed_gradients(self, d: int) -> np.ndarray:
         """Outer products of local gradients, under a metric that narrows from q to d directions."""
         frame = leading(

@@ -8,6 +8,7 @@ import numpy as np
 from ..._blocks.weights import Weights
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
+from .lack_of_fit import shows_lack_of_fit
 from .smoothness import settle
 from .variance import VarianceFit, fit_kernel, fit_ramps
 
@@ -73,4 +74,5 @@ def weigh_rows(problem: Problem, state: State, variance: object, singles: np.nda
             return plain
         if descent.last.sums.deviance > 0.95 * before:
             break
-    return found
+    misfit = variance == "auto" and shows_lack_of_fit(weighted, problem.eta(refitted.parameters))
+    return plain if misfit else found
