@@ -11,6 +11,7 @@ from .._solvers.quadratic import polar
 # An anchor counts in full once it is about this many standard errors from zero, and one that takes
 # only two values for this share.
 CLEAR, DUMMY_SHARE = 5.0, 0.2
+MAX_SWAPS = 20  # columns tried in the place of a doubtful anchor
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,18 @@ class Inference:
         variances = np.einsum("ajaj->j", self.covariance)
         squares = np.square(self.estimate).sum(axis=0)
         clear = squares / (squares + CLEAR**2 * variances + 1e-300)
-        return pivot_anchors(polar(self.estimate), clear**2 * np.where(discrete, DUMMY_SHARE, 1))
+        preference = clear**2 * np.where(discrete, DUMMY_SHARE, 1)
+        anchors = pivot_anchors(polar(self.estimate), preference)
+        # Collinear columns may each matter, and yet not tell the indices apart.
+        others = np.argsort(-preference, kind="stable")[:MAX_SWAPS]
+        for slot in range(len(anchors)):
+            if self._doubt(anchors) * CLEAR**2 > 1:
+                trials = [np.r_[anchors[:slot], j, anchors[slot + 1 :]] for j in others]
+                costs = [
+                    self._doubt(t) / DUMMY_SHARE ** discrete[t].sum() for t in (anchors, *trials)
+                ]
+                anchors = (anchors, *trials)[np.argmin(costs)]
+        return np.sort(anchors)
 
     def anchored(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients with an identity block on `anchors`, and their covariance (d, m, d, m)."""
@@ -50,10 +62,15 @@ class Inference:
 
         As in Fieller's theorem, they do not if the anchors' block could be singular.
         """
+        return self.n_supported == len(anchors) and self._doubt(anchors) * critical**2 < 1
+
+    def _doubt(self, anchors: np.ndarray) -> float:
+        """The variance of the log determinant of the anchors' block."""
+        if np.linalg.cond(self.estimate[:, anchors]) > 1e10:
+            return np.inf
         left = np.linalg.inv(self.estimate[:, anchors])
         block = self.covariance[:, anchors][:, :, :, anchors]
-        variance = np.einsum("ja,ajbl,lb->", left, block, left)  # of its log determinant
-        return self.n_supported == len(anchors) and variance * critical**2 < 1
+        return float(np.einsum("ja,ajbl,lb->", left, block, left))
 
     def test(self, columns: np.ndarray) -> tuple[float, int, float]:
         """That these columns have no loadings."""

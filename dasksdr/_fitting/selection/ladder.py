@@ -129,8 +129,7 @@ class Ladder:
                 if is_new and other.criterion < found[0].criterion * CLOSE:
                     close.append(other)
             found = [
-                Optimum.settled(problem, carried(o.state, o.at, len(problem)))
-                for o in close[:3]
+                Optimum.settled(problem, carried(o.state, o.at, len(problem))) for o in close[:3]
             ]
         if d in self.curves:  # from other starts
             found.append(Optimum(self.curves[d].state, self.curves[d].at))
