@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .clock import Clock
-from .families import Family
+from .families import FAMILIES, Family
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class Outcome:
     def by_response(self, values: np.ndarray) -> np.ndarray:
         """From a first axis of outputs to one of responses."""
         return values if self.unmixing is None else np.tensordot(self.unmixing, values, 1)
+
+    def interval(self, mean: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """Ends (2, k, n) about means of y. They are symmetric on the link's scale, to stay in range."""
+        if self.family.name == "gaussian":
+            return np.array([mean - margin, mean + margin])
+        family = FAMILIES["binomial"] if self.n_classes else self.family
+        own = ((mean - self.centre) / self.scale).clip(1e-15, family.mean(np.array(np.inf)))
+        eta, width = family.link(own), margin / self.scale / family.weight(own)
+        return family.mean(np.array([eta - width, eta + width])) * self.scale + self.centre
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """E[y] (k, n) in the user's units, or the probabilities of the classes."""

@@ -29,6 +29,14 @@ class Scale(NamedTuple):
     on_link: bool = False  # whether it is η, and not the mean
     relative: bool = False  # whether only its changes have a meaning
 
+    def of(self, model: Model) -> Model:
+        """The model whose mean is on this scale."""
+        if not self.on_link:
+            return model
+        ones = np.ones((len(model.parameters.coefficients), 1))
+        outcome = replace(model.outcome, family=FAMILIES["gaussian"], centre=0 * ones, scale=ones)
+        return replace(model, outcome=outcome)
+
 
 class InferringSDR(IndexSDR):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -105,7 +113,12 @@ class InferringSDR(IndexSDR):
         inference, encoding = self._fitted_inference(), self.encoding_
         if sets is None:
             labels = pd.Index(encoding.features, name="feature")
-            members = [np.flatnonzero(encoding.feature_of == j) for j in range(len(labels))]
+            members = np.split(
+                np.arange(len(encoding.feature_of)),
+                np.searchsorted(encoding.feature_of, range(1, len(labels))),
+            )
+        elif not isinstance(sets, Mapping):
+            raise TypeError(f"sets must map labels to features, as in {{'label': {sets!r}}}.")
         else:
             labels = pd.Index(list(sets), name="set", tupleize_cols=False)
             members = [columns_of(encoding, keys, f"sets[{name!r}]") for name, keys in sets.items()]
@@ -147,7 +160,7 @@ class InferringSDR(IndexSDR):
             an outer level of the index; of two classes, it is the probability of the second. A
             column that is redundant, or left out by the sparse estimator, has 0 and then NaN.
         """
-        model = self._averaged_model()
+        model = self._scale.of(self._model_with_errors())
         critical_value(level, model.n_units)  # a bad level must not cost a read
         rows = self._feature_rows(X, sample_weight)
         found = average_effects(model, self.encoding_, rows, self.missing)
@@ -162,15 +175,6 @@ class InferringSDR(IndexSDR):
                 "A model from dasksdr 0.1 has no standard errors for its link. Refit it."
             )
         return self.predictor_
-
-    def _averaged_model(self) -> Model:
-        """The model whose mean is on the `_scale`."""
-        model = self._model_with_errors()
-        if not self._scale.on_link:
-            return model
-        ones = np.ones((len(model.parameters.coefficients), 1))
-        outcome = replace(model.outcome, family=FAMILIES["gaussian"], centre=0 * ones, scale=ones)
-        return replace(model, outcome=outcome)
 
     @property
     def _averaged_labels(self) -> pd.Index | None:

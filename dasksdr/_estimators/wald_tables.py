@@ -82,8 +82,11 @@ def test_table(
     controls, gamma, covariance = model.control_coefficients()
     # With as many indices as features, every feature is in one.
     is_full = len(inference.features) == len(inference.estimate) == model.coordinates.n_features
-    rows = []
+    rows, in_use = [], {*controls, *inference.features}
     for label, columns in zip(labels, members, strict=True):
+        if in_use.isdisjoint(columns):
+            rows.append((np.nan, 0, np.nan))
+            continue
         own, loaded = (
             np.isin(controls, columns),
             np.flatnonzero(np.isin(inference.features, columns)),
@@ -93,7 +96,7 @@ def test_table(
         if own.any():
             block = covariance[:, own][..., own]
             rows.append(wald_test(gamma[:, own], block, model.n_units))
-        elif len(loaded) and not (is_full and len(inference.features) > 1):
+        elif not (is_full and len(inference.features) > 1):
             rows.append(inference.test(loaded))
         else:
             rows.append((np.nan, 0, np.nan))

@@ -6,6 +6,7 @@ they are taken on a sample that the same read draws.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,15 +55,15 @@ def average_effects(model: Model, encoding: Encoding, rows: Rows, missing: str) 
     """For each encoded column. Those outside the model have no effect, and no standard error."""
     contrasts = list(_contrasts(encoding, model.coordinates.columns))
     averages = _Averages.read(model, contrasts, rows, missing)
-    shape = len(averages.to_responses), len(encoding.feature_of)
+    shape = len(_to_responses(model)), len(encoding.feature_of)
     value, stderr = np.zeros(shape), np.full(shape, np.nan)
     columns = model.coordinates.columns
-    value[:, columns] = averages.to_responses @ mean_slopes(model, averages.mean)
+    value[:, columns] = _to_responses(model) @ mean_slopes(model, averages.mean)
     with single_threaded_blas():
         if len(continuous := np.flatnonzero(~encoding.is_discrete[columns])):
             slopes = SlopeDerivatives(model.widened, *averages.sample(1.0)[1:], averages.mean)
             for position in continuous:
-                stderr[:, columns[position]] = averages.stderr(slopes(position))
+                stderr[:, columns[position]] = _stderr(model, slopes(position))
         for i, contrast in enumerate(contrasts):
             changes = averages.of_scenarios(i, relative=True)
             value[:, contrast.columns], stderr[:, contrast.columns] = (a[:, 1:] for a in changes)
@@ -76,6 +77,40 @@ def adjusted_means(
     averages = _Averages.read(model, [scenarios], rows, missing)
     with single_threaded_blas():
         return averages.of_scenarios(0, relative)
+
+
+def mean_stderr(model: Model, X: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Of each response's mean prediction over some encoded rows in memory."""
+    coordinates = model.widened.coordinates
+    values = coordinates.matrix @ (X[:, coordinates.columns] - coordinates.mean).T
+    return _stderr(model, derivatives(model.widened, values, weight / weight.sum()))
+
+
+def sample_column(rows: Rows, column: int, missing: str) -> np.ndarray:
+    """The values of an encoded column in a sample of the usable rows."""
+    chance = pilot_size(1) / max(rows.n_rows, 1)
+    faults, parts = rows.reduce(partial(_column, column, chance), name="column")
+    refuse_faults(faults, rows, missing)
+    return np.concatenate(parts)
+
+
+def _column(column: int, chance: float, block: Block) -> tuple[Faults, list[np.ndarray]]:
+    faults, usable = find_faults(replace(block, groups=None))
+    lot = lots(block, 0)[usable]
+    # At least one row, so that the sample of mostly missing data is not empty.
+    return faults, [block.X[usable, column][lot <= max(chance, lot.min(initial=1))]]
+
+
+def _to_responses(model: Model) -> np.ndarray:
+    """From changes of the outputs' means to those of y."""
+    outputs = np.eye(len(model.parameters.coefficients))
+    return model.outcome.by_response(outputs) * model.outcome.scale
+
+
+def _stderr(model: Model, jacobian: np.ndarray) -> np.ndarray:
+    own, doubts, mixing = jacobian[:, :-2], jacobian[:, -2:], _to_responses(model)
+    covariance = own @ model.widened.covariance @ own.T + doubts @ doubts.T
+    return np.sqrt(np.maximum(((mixing @ covariance) * mixing).sum(axis=1), 0))
 
 
 def levels_of(encoding: Encoding, feature: int) -> Scenarios | None:
@@ -129,13 +164,14 @@ class _Averages:
     def read(cls, model: Model, sets: list[Scenarios], rows: Rows, missing: str) -> "_Averages":
         wanted = pilot_size(4 * len(model.coordinates.columns))
         wanted = max(wanted // len(model.parameters.coefficients), MIN_ROWS)
+        wanted *= model.covariance is not None
         shifts = [Shift(model, scenarios) for scenarios in sets]
         job = _Averager(model, shifts, min(wanted / max(rows.n_rows, 1), 1.0))
         faults, total, parts = rows.reduce(job, name="effects")
         refuse_faults(faults, rows, missing)
         assert total is not None
         usable = rows.n_rows - faults.incomplete_rows - faults.weightless_rows
-        if usable * job.chance < min(MIN_ROWS / 2, usable):
+        if usable * job.chance < min(MIN_ROWS / 2, usable, wanted / 2):
             # So few rows are usable that the sample missed most of them.
             job = replace(job, chance=min(wanted / usable, 1.0))
             parts = rows.reduce(job, name="effects")[2]
@@ -147,11 +183,6 @@ class _Averages:
         )
         return cls(job, mean, Drawn(*map(np.concatenate, zip(*parts, strict=True))))
 
-    @property
-    def to_responses(self) -> np.ndarray:
-        outcome, k = self.job.model.outcome, len(self.job.model.parameters.coefficients)
-        return outcome.by_response(np.eye(k)) * outcome.scale
-
     def sample(self, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A share of the rows drawn, their working coordinates, and weights that sum to 1."""
         coordinates, drawn = self.job.model.widened.coordinates, self.drawn
@@ -160,14 +191,12 @@ class _Averages:
         X, weight = drawn.X[taken] - coordinates.mean, drawn.weight[taken] / chance[taken]
         return X, coordinates.matrix @ X.T, weight / weight.sum()
 
-    def stderr(self, jacobian: np.ndarray) -> np.ndarray:
-        own, doubts = jacobian[:, :-2], jacobian[:, -2:]
-        covariance = own @ self.job.model.widened.covariance @ own.T + doubts @ doubts.T
-        variance = np.einsum("ck,kl,cl->c", self.to_responses, covariance, self.to_responses)
-        return np.sqrt(np.maximum(variance, 0))
-
     def of_scenarios(self, which: int, relative: bool) -> Estimates:
         model, shift, means = self.job.model, self.job.shifts[which], self.mean.means[which]
+        mixing = _to_responses(model)
+        value = mixing @ (means - means[:, :1]) if relative else mixing @ means + model.outcome.centre
+        if model.covariance is None:
+            return Estimates(value, np.full_like(value, np.nan))
         count = sum(other.values.shape[1] for other in self.job.shifts) * len(means)
         X, values, weight = self.sample(
             min(max(SCENARIO_ROWS / count, MIN_ROWS) / len(self.drawn.lot), 1.0)
@@ -180,7 +209,6 @@ class _Averages:
                 for step in (matrix @ shift.values).T
             ]
         )
-        value = self.to_responses @ means + model.outcome.centre
         if relative:
-            value, jacobians = self.to_responses @ (means - means[:, :1]), jacobians - jacobians[0]
-        return Estimates(value, np.transpose([self.stderr(jacobian) for jacobian in jacobians]))
+            jacobians = jacobians - jacobians[0]
+        return Estimates(value, np.transpose([_stderr(model, jacobian) for jacobian in jacobians]))

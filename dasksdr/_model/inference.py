@@ -57,6 +57,12 @@ class Inference:
         blocks = np.einsum("ca,eb,akbl->cekl", left, left, self.covariance, optimize=True)
         return coefficients, (right @ blocks @ right.T).transpose(0, 2, 1, 3)
 
+    def stderr_of(self, basis: np.ndarray) -> np.ndarray:
+        """(d, m) for another basis of the subspace, whose axes within it are taken as given."""
+        mixing = basis @ np.linalg.pinv(self.estimate)
+        blocks = np.einsum("ajbj->jab", self.covariance)
+        return np.sqrt(np.maximum(np.einsum("ca,jab,cb->cj", mixing, blocks, mixing), 0))
+
     def identifies(self, anchors: np.ndarray, critical: float) -> bool:
         """Whether ratios to these anchors have bounded intervals.
 

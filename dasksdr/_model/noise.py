@@ -20,7 +20,7 @@ MAX_RATIO = 1e4  # of a row's spread to the mean one, either way
 class Noise:
     whole: np.ndarray  # (responses,) whether y is a whole number
     ends: np.ndarray  # (responses, 2) that y cannot pass, or infinite
-    # The log of the spread is a sum of ramps in linear covariates of (η, x, z), as in `RampWeights`.
+    # The log spread is a sum of ramps in linear covariates of (η, x, z), as in `RampWeights`.
     covariates: np.ndarray  # (covariates, 1 + q + r)
     ramps: np.ndarray  # (ramps, 4)
     owners: np.ndarray  # (ramps,) the response of each

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from .._estimators.html import format_p_value
+from .._estimators.wording import format_p_value
 from ._canvas import BLUE, GREY, ORANGE, check_model, panels
 
 
 def dimension(model: Any, *, ax: Any = None) -> Any:
     """Draw ``dimension_evidence_``: each number of components tried, and the one chosen.
 
-    The height is the leave-one-out R², or for a moment method the eigenvalue. Each p-value tests
+    The height is the held-out R², or for a moment method the eigenvalue. Each p-value tests
     that number against one fewer.
 
     Parameters
@@ -30,7 +30,7 @@ def dimension(model: Any, *, ax: Any = None) -> Any:
             "evidence to draw. Fit with n_components='auto'."
         )
     (ax,) = panels(ax, 1, 1, (4.8, 3.4))
-    column, label = ("r2", "Leave-one-out R²") if "r2" in evidence else ("eigenvalue", "Eigenvalue")
+    column, label = ("r2", "Held-out R²") if "r2" in evidence else ("eigenvalue", "Eigenvalue")
     tried, chosen = evidence.loc[1:], model.n_components_
     colours = [ORANGE if d == chosen else BLUE if d < chosen else GREY for d in tried.index]
     bars = ax.bar(tried.index, tried[column], width=0.6, color=colours)

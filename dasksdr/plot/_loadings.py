@@ -49,19 +49,20 @@ def loadings(
     max_features = 20 if max_features is None else max_features
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, not {max_features}.")
-    if anchors is not None and not hasattr(model, "summary"):
-        raise ValueError(f"{type(model).__name__} has no summary and no anchors. Leave them out.")
     table = main_loadings(model, max_features, anchors, level)
     d, n = table.value.shape
     columns = d if d <= 4 else 3
     axes = panels(ax, d, columns, (2.6 + 2.2 / columns, 1.3 + 0.24 * n))
-    rows = np.arange(n)
+    rows, has_intervals = np.arange(n), not np.isnan(table.lower).all()
     for k, panel in enumerate(axes):
         value = table.value[k]
-        fixed = np.isnan(table.stderr[k]) & table.anchored
+        fixed = np.isnan(table.lower[k]) & (anchors is not None)
         panel.axvline(0, color=GREY, lw=0.8)
-        if table.anchored:
+        if has_intervals:
             panel.hlines(rows, table.lower[k], table.upper[k], color=BLUE, lw=1.5)
+        for row in np.flatnonzero(np.isinf(table.upper[k])):
+            panel.axhline(row, color=BLUE, lw=1.5, ls=":")  # an interval without ends
+        if anchors is not None:
             reach = np.nan_to_num(np.abs([table.lower[k], table.upper[k]])).max()
             for row in np.flatnonzero(fixed & ~np.isnan(value)):
                 _draw_anchor(panel, int(row), off_scale=0 < reach < 0.25)
@@ -69,7 +70,7 @@ def loadings(
         panel.set_yticks(rows, [literal(name) for name in table.features])
         panel.tick_params(axis="y", length=0, labelleft=ax is not None or k % columns == 0)
         panel.grid(axis="y", color=GREY, alpha=0.2, lw=0.6)
-        interval = f", {100 * level:g}% interval" if table.anchored else ""
+        interval = f", {100 * level:g}% interval" if has_intervals else ""
         panel.set(ylim=(n - 0.4, -0.6), xlabel=f"Loading per s.d.{interval}")
         panel.set_title(literal(table.titles[k]), fontsize="medium")
     if n < table.n_in_use:

@@ -98,7 +98,8 @@ def _with_ramps(
     found = ramp_weights(values, given, np.eye(len(values))[1:], sizes)
     if found is None:
         return noise
-    ramps = np.vstack([found.ramps, [0, 1, 1, found.intercept]]) + [len(noise.covariates), 0, 0, 0]
+    ramps = np.vstack([found.ramps, [0, 1, 1, found.intercept]])
+    ramps[:, 0] += len(noise.covariates)
     return replace(
         noise,
         covariates=np.vstack([noise.covariates, found.covariates]),
