@@ -49,20 +49,25 @@ def body_rows(element):
 @pytest.mark.parametrize("estimator", CLASSES)
 def test_summary_of_each_class_survives_saving(estimator, table, tmp_path):
     model = estimator().fit(*table)
-    loadings, evidence = page(model).iter("table")
-    assert "1,200 rows · 4 features" in text(page(model))
+    *_, loadings, evidence = page(model).iter("table")  # the tests, if the class has them
+    assert "1,200 used, 0 dropped" in text(page(model))
     assert sorted(row[0] for row in body_rows(loadings)) == sorted(NAMES)
-    assert text(evidence.find(".//b")) == str(model.n_components_)
+    (chosen,) = [row for row in evidence.iter("tr") if "bold" in row.get("style")]
+    assert text(chosen[0]) == str(model.n_components_)
+    assert all(name in str(model.report()) for name in NAMES)
+    assert model._repr_html_() == model.report().to_html()
     model.save(tmp_path / "model")
     assert dasksdr.load(tmp_path / "model")._repr_html_() == model._repr_html_()
 
 
 def test_loadings_have_their_errors(table):
     model = dasksdr.SemiparametricSDR(1).fit(*table)
-    coef, stderr = model.summary().loc[(0, "$x$"), ["coef", "stderr"]]
-    ratio, cells = model.scale_[2] / model.scale_[0], dict(body_rows(page(model)))
-    assert cells["$x$"] == f"{coef * ratio:.3f} ± {stderr * ratio:.3f}"
-    assert cells[NAMES[0]] == "1.000"
+    expected = model.summary(level=0.9).loc[(0, "$x$"), ["coef", "stderr", "lower", "upper"]]
+    report = model.report(level=0.9)
+    coef, stderr, interval, _ = next(row[1:] for row in report.sections[0].rows if row[0] == "$x$")
+    shown = np.array([coef, stderr, *interval.split(" to ")], dtype=float)
+    np.testing.assert_allclose(shown, expected, atol=expected["stderr"] / 20)
+    assert report.facts["Anchors"] == NAMES[0]
     assert f"converged in {model.n_iter_} round" in text(page(model))
 
 
@@ -76,20 +81,56 @@ def test_summary_flags_a_fit_that_did_not_converge(table):
 def test_summary_of_no_signal(estimator, table):
     with pytest.warns(dasksdr.NoSignalWarning):
         model = estimator().fit(table[0], np.random.default_rng(1).normal(size=1_200))
-    assert "0 components" in text(page(model))
+    assert "0: no direction of X" in text(page(model))
     assert len(body_rows(page(model))) == 1
 
 
 def test_repeated_names_are_told_apart(table):
     model = dasksdr.SemiparametricSDR(1).fit(table[0].set_axis(list("aabc"), axis=1), table[1])
-    assert sorted(dict(body_rows(page(model)))) == ["a (0)", "a (1)", "b", "c"]
+    assert sorted(row[0] for row in model.report().sections[1].rows) == ["a (0)", "a (1)", "b", "c"]
 
 
 def test_summary_is_bounded():
     X, y, _ = datasets.make_example1(600, n_features=300)
     model = dasksdr.SIR(8).fit(pd.DataFrame(X).add_suffix("long" * 100), y)
-    assert "and 290 more features, 2 more components" in text(page(model))
+    assert "and 280 more features, 2 more components" in text(page(model))
     assert len(model._repr_html_()) < 20_000
+
+
+def test_report_states_the_facts_of_a_fit():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2_000, 4)), columns=["dose", "two\nlines\x1b", "age", "time"])
+    X["region"] = rng.choice(["east", "west"], len(X))
+    y = pd.Series(rng.poisson(np.exp(np.sin(2 * X["dose"]) + X["time"] / 4)), name="visits")
+    X["time"] /= 4
+    X.loc[:11, "age"] = np.nan
+    model = dasksdr.SemiparametricSDR(controls=["age", "region"], offset="time", missing="drop")
+    report = model.fit(X, y, groups=np.arange(len(X)) % 40).report()
+    own, glm = model.held_out_
+    expected = {
+        "Rows": "1,988 used, 12 dropped",
+        "Controls": "age, region",
+        "Offset": "time",
+        "Reference levels": "region[east]",
+        "Outcome": "visits",
+        "Family": "poisson, on the log scale, chosen from y's values",
+        "Link": "curved",
+        "Held-out fit": f"{own:.1%} of the deviance explained, against the GLM's {glm:.1%}",
+        "Standard errors": "sandwich, treating the given groups (40 units) as independent",
+        "Anchors": "dose",
+    }
+    assert {label: report.facts[label] for label in expected} == expected
+    assert [row[0] for row in report.sections[1].rows] == ["age", "region[west]"]
+    assert r"two\nlines\x1b" in str(report)
+    assert "The clearest 2 of 4" in str(model.report(max_rows=2))
+
+
+def test_report_says_why_a_fit_has_no_errors():
+    X = np.random.default_rng(0).normal(size=(60, 120))
+    model = dasksdr.SemiparametricSDR(1).fit(X, X[:, 0] + X[:, 1])
+    facts = model.report().facts
+    assert facts["Shrinkage"] == model.shrinkage_
+    assert facts["Standard errors"].startswith("none. The loadings were shrunk")
 
 
 def test_scikit_learn_keeps_its_own_displays(table):

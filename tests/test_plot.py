@@ -2,12 +2,15 @@ import subprocess
 import sys
 
 import dask.array as da
+import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.collections import PolyCollection
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
@@ -197,6 +200,95 @@ def test_dimension_and_convergence_draw_their_tables(sparse, table):
     assert_allclose(steps, sparse.history_.query("stage == 'final'")["step"])
 
 
+@pytest.mark.parametrize("anchors", [None, NAMES[:2]])
+def test_link_and_loadings_show_the_same_indices(sparse, table, anchors):
+    X, y = table
+    links, loadings = (
+        plot.link(sparse, X, y, anchors=anchors),
+        plot.loadings(sparse, anchors=anchors),
+    )
+    standardised = (X - sparse.mean_) / sparse.scale_
+    names = [shown(label) for label in loadings[0].get_yticklabels()]
+    for link, loading in zip(links, loadings, strict=False):
+        assert link.get_xlabel() == loading.get_title()
+        dots = np.vstack([dots.get_xydata() for dots in loading.lines[1:]])
+        index = standardised[[names[int(row)] for row in dots[:, 1]]] @ np.nan_to_num(dots[:, 0])
+        corners = link.collections[0].get_coordinates()
+        assert_array_equal(
+            cells(link), np.histogram2d(y, index, [corners[:, 0, 1], corners[0, :, 0]])[0]
+        )
+
+
+def band(ax):
+    """The abscissae of the shaded band, and its ends."""
+    (shape,) = [shape for shape in ax.collections if isinstance(shape, PolyCollection)]
+    ends = pd.DataFrame(shape.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
+    return ends.index.to_numpy(), ends.to_numpy().T
+
+
+def test_the_band_is_the_interval_for_the_mean_and_the_bars_are_standard_errors(single):
+    X, y = single_index(3_000)
+    ax = plot.link(single, X, y, level=0.9)
+    grid, ends = band(ax)
+    rows = (
+        single.mean_
+        + np.outer(grid, np.linalg.pinv(single.components_ * single.scale_)) * single.scale_
+    )
+    assert_allclose(ends, single.predict_interval(rows, 0.9), atol=1e-6)
+    bars = np.array(ax.collections[-1].get_segments())
+    index, middle = single.transform(X)[:, 0], bars[len(bars) // 2]
+    near = y[np.abs(index - middle[0, 0]) < np.diff(bars[:, 0, 0]).mean() / 2]
+    assert np.ptp(middle[:, 1]) / 2 == pytest.approx(1.645 * near.std() / len(near) ** 0.5, rel=0.1)
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    """A rare event, whose risk a confounder raises."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(20_000, 3)), columns=["dose", "noise", "age"])
+    X["age"] += X["dose"]
+    X["site"] = rng.choice(["$a", "b", "c"], len(X))
+    risk = expit(0.4 * X["dose"] + 0.6 * X["age"] + (X["site"] == "b") - 4)
+    y = pd.Series(np.where(rng.random(len(X)) < risk, "yes", "no"), name="ill")
+    return dasksdr.SDRClassifier(1, controls="age").fit(X, y), X, y
+
+
+def test_a_rare_event_is_drawn_to_the_scale_of_its_adjusted_curve(cohort):
+    ax = plot.link(*cohort)
+    index, mean = line(ax, "Binned mean")
+    curve = np.interp(index, *line(ax, "Fitted link"))
+    assert ax.get_ylabel() == "P(ill = yes), adjusted"
+    assert curve.max() < ax.get_ylim()[1] < 0.5
+    bars = np.array(ax.collections[-1].get_segments())[:, :, 1]
+    assert np.mean((bars[:, 0] <= curve) & (curve <= bars[:, 1])) > 0.8
+    assert np.abs(mean - curve)[np.abs(index) < 1.5].max() < 0.03
+
+
+def test_effect_draws_the_mean_prediction_with_the_feature_set(cohort):
+    model, X, _ = cohort
+    ax = plot.effect(model, X, "dose")
+    grid, means = line(ax, "Adjusted mean")
+    assert_allclose(grid[[0, -1]], X["dose"].quantile([0.01, 0.99]))
+    expected = [model.predict_proba(X.assign(dose=dose))["yes"].mean() for dose in grid[::8]]
+    assert_allclose(means[::8], expected)
+    lower, upper = band(ax)[1]
+    assert np.all((lower > 0) & (lower < means) & (means < upper))
+
+    ax = plot.effect(model, dd.from_pandas(X, npartitions=3), "site")
+    assert [shown(label) for label in ax.get_xticklabels()] == ["$a", "b", "c"]
+    means = line(ax, "Adjusted mean")[1]
+    assert_allclose(means[1:] - means[0], model.effects(X)["effect"].iloc[-2:])
+
+
+def test_effect_without_standard_errors_has_no_band():
+    X, y = single_index(500)
+    model = dasksdr.OPG(1).fit(X, y)
+    ax = plot.effect(model, X, 0)
+    grid, means = line(ax, "Adjusted mean")
+    assert means[0] == pytest.approx(model.predict(X * [0, 1, 1] + [grid[0], 0, 0]).mean())
+    assert not ax.collections
+
+
 def test_no_signal_has_only_its_evidence():
     X, y = single_index(500)[0], np.random.default_rng(1).normal(size=500)
     with pytest.warns(dasksdr.NoSignalWarning):
@@ -214,6 +306,8 @@ def test_errors_say_what_is_lacking(single):
         (lambda: plot.loadings(make_pipeline(sir)), TypeError, "pass that step"),
         (lambda: plot.loadings(sir, anchors=[0]), ValueError, "no anchors"),
         (lambda: plot.loadings(sir, max_features=0), ValueError, "at least 1"),
+        (lambda: plot.effect(sir, X, 0), ValueError, "has no link"),
+        (lambda: plot.effect(single, X, "dose"), ValueError, "neither the name"),
         (lambda: plot.dimension(sir), ValueError, "n_components='auto'"),
         (lambda: plot.dimension(single), ValueError, "n_components='auto'"),
         (lambda: plot.convergence(sir), ValueError, "no history_"),

@@ -44,7 +44,7 @@ class Outcome:
         return values if self.unmixing is None else np.tensordot(self.unmixing, values, 1)
 
     def interval(self, mean: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """Ends (2, k, n) about means of y. They are symmetric on the link's scale, to stay in range."""
+        """Ends (2, k, n) about means of y. Symmetric on the link's scale, they stay in range."""
         if self.family.name == "gaussian":
             return np.array([mean - margin, mean + margin])
         family = FAMILIES["binomial"] if self.n_classes else self.family

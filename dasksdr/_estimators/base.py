@@ -36,11 +36,14 @@ from .._fitting.survey.whitening import Whitening, feature_scale, whiten
 from . import ESTIMATOR_MODULES
 from .alignment import aligned_components
 from .docstrings import with_common_parts
+from .facts import fitted_facts
 from .fields import on_field
-from .html import model_html
 from .progress import progress
+from .report import Report
 from .saving import from_dataset, to_dataset
+from .sections import fitted_sections
 from .warnings import NoSignalWarning, RedundantFeatureWarning, warn
+from .wording import printable
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 
@@ -128,6 +131,30 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The names of the encoded columns, which ``components_`` runs over."""
         return self.encoding_.columns
 
+    def report(self, level: float = 0.95, *, max_rows: int = 20) -> Report:
+        """What was fitted, how well, and its tables. A notebook shows it for a fitted model.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals.
+        max_rows : int, default=20
+            The most rows in a table. A longer one keeps those with the clearest evidence.
+
+        Returns
+        -------
+        Report
+            It prints as text and displays as HTML, which ``to_html()`` returns.
+        """
+        check_is_fitted(self)
+        if max_rows < 1:
+            raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
+        title = printable(" ".join(repr(self).split()), 300)
+        return Report(title, self._facts(), list(fitted_sections(self, level, max_rows)))
+
+    def _facts(self) -> dict[str, str]:
+        return fitted_facts(self)
+
     def to_xarray(self) -> xr.Dataset:
         """The whole fitted model as a Dataset, labelled by ``component`` and ``feature``.
 
@@ -161,7 +188,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _html_repr(self) -> str:
         """What scikit-learn's notebook display shows."""
-        return model_html(self) if self.__sklearn_is_fitted__() else super()._html_repr()
+        return self.report().to_html() if self.__sklearn_is_fitted__() else super()._html_repr()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")

@@ -77,7 +77,7 @@ def _dimension(model: Any) -> str:
     if evidence is None:
         inference = getattr(model, "inference_", None)
         supported = d if inference is None else inference.n_supported
-        return f"{d}, as given" + f"; the data support only {supported}" * (supported < d)
+        return f"{d}, as given" + f"; the data support only {supported}" * bool(supported < d)
     p_values = evidence["p_value"].dropna()
     tests = [
         f"p {_related(p_values[n])} for {n} against {n - 1}" for n in (d, d + 1) if n in p_values
@@ -102,7 +102,8 @@ def _held_out(model: Any) -> str:
     own, glm = getattr(model, "held_out_", (np.nan, np.nan))
     if np.isnan(own):
         return ""
-    return f"{own:z.1%} of the deviance explained" + f"; the GLM's, {glm:z.1%}" * (glm == glm)
+    text = f"{own:z.1%} of the deviance explained"
+    return text if np.isnan(glm) else f"{text}, against the GLM's {glm:z.1%}"
 
 
 def _errors(model: Any) -> str:

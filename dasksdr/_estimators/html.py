@@ -44,10 +44,13 @@ def _table(section: "Section") -> str:
         for i, row in enumerate(section.rows)
     )
     # A note takes the width of its table, and does not add to it.
-    note = f'<div style="opacity:.7;font-size:.9em;width:0;min-width:100%">{_text(section.note)}</div>'
+    note = (
+        f'<div style="opacity:.7;font-size:.9em;width:0;min-width:100%">{_text(section.note)}</div>'
+    )
     return (
         f'<div><div style="opacity:.7">{_text(section.caption)}</div>'
         '<table style="margin:0;border-collapse:collapse;color:inherit;white-space:nowrap;'
+        "font-size:inherit;"
         f'font-variant-numeric:tabular-nums"><thead>{header}</thead><tbody>{body}</tbody></table>'
         f"{note if section.note else ''}</div>"
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .loadings import main_loadings, with_distinct_names
 from .report import Section
-from .wording import count, format_p_value, name, to_precision
+from .wording import count, format_p_value, printable, to_precision
 
 MAX_COMPONENTS = 6
 _EVIDENCE = {"r2": "held-out R²", "gain": "gain", "eigenvalue": "eigenvalue"}
@@ -20,9 +20,9 @@ def fitted_sections(model: Any, level: float, limit: int) -> Iterator[Section]:
         yield from _coefficients(model, level, limit)
     elif model.n_components_:
         yield _loadings(model, limit)
-    if hasattr(model, "controls") and model.predictor_.covariance is not None:
-        if len(controls := model.control_summary(level)):
-            yield _estimates("Controls, on the family's scale", controls, limit, "control_summary")
+    has_errors = hasattr(model, "controls") and model.predictor_.covariance is not None
+    if has_errors and len(controls := model.control_summary(level)):
+        yield _estimates("Controls, on the family's scale", controls, limit, "control_summary")
     if getattr(model, "inference_", None) is not None and (tests := _tests(model, limit)).rows:
         yield tests
     if model.dimension_evidence_ is not None and len(model.dimension_evidence_.loc[1:]):
@@ -33,7 +33,7 @@ def _coefficients(model: Any, level: float, limit: int) -> Iterator[Section]:
     summary = model.summary(level=level)
     for k, rows in summary.groupby("component"):
         if k < MAX_COMPONENTS:
-            caption = f"Coefficients relative to {name(summary.attrs['anchors'][k])}"
+            caption = f"Coefficients relative to {printable(summary.attrs['anchors'][k])}"
             yield _estimates(caption, rows.droplevel("component"), limit, "summary")
 
 
@@ -44,7 +44,7 @@ def _estimates(caption: str, table: pd.DataFrame, limit: int, source: str) -> Se
     for label, row in shown.iterrows():
         numbers = row[["coef", "stderr", "lower", "upper"]]
         coef, stderr, lower, upper = to_precision(row["stderr"], *numbers)
-        label = ": ".join(map(name, label)) if shown.index.nlevels > 1 else name(label)
+        label = ": ".join(map(printable, label)) if shown.index.nlevels > 1 else printable(label)
         rows.append([label, coef, stderr, f"{lower} to {upper}", format_p_value(row["p_value"])])
     if np.isinf(table["stderr"]).any():
         note = f"The data do not identify these ratios. Try other anchors, or effects. {note}"
@@ -55,7 +55,7 @@ def _tests(model: Any, limit: int) -> Section:
     tests = model.feature_tests().query("df > 0")
     shown, note = _strongest(tests, -tests["p_value"], limit, "feature_tests")
     rows = [
-        [name(label), f"{statistic:,.1f}", str(df), format_p_value(p_value)]
+        [printable(label), f"{statistic:,.1f}", str(df), format_p_value(p_value)]
         for label, statistic, df, p_value in shown.itertuples()
     ]
     return Section("Tests that a feature has no effect", ["", "Wald", "df", "p-value"], rows, note)
@@ -72,7 +72,7 @@ def _strongest(
 def _loadings(model: Any, limit: int) -> Section:
     loadings = main_loadings(model, limit)
     rows = [
-        [name(label), *("·" if np.isnan(value) else f"{value:z.3f}" for value in values)]
+        [printable(label), *("·" if np.isnan(value) else f"{value:z.3f}" for value in values)]
         for label, values in zip(loadings.features, loadings.value[:MAX_COMPONENTS].T, strict=True)
     ]
     left_out = {

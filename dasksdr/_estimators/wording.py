@@ -8,7 +8,7 @@ import numpy as np
 MAX_NAME_LENGTH, MAX_LISTED = 40, 8
 
 
-def name(label: Any, limit: int = MAX_NAME_LENGTH) -> str:
+def printable(label: Any, limit: int = MAX_NAME_LENGTH) -> str:
     """On one line, and with no character that a terminal would obey."""
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
     return text if len(text) <= limit else text[: limit - 1] + "…"
@@ -17,7 +17,7 @@ def name(label: Any, limit: int = MAX_NAME_LENGTH) -> str:
 def listing(labels: Iterable[Any]) -> str:
     labels = list(labels)
     rest = len(labels) - MAX_LISTED
-    return ", ".join(map(name, labels[:MAX_LISTED])) + f" and {rest:,} more" * (rest > 0)
+    return ", ".join(map(printable, labels[:MAX_LISTED])) + f" and {rest:,} more" * (rest > 0)
 
 
 def count(n: int, noun: str, plural: str = "") -> str:

@@ -194,7 +194,9 @@ class _Averages:
     def of_scenarios(self, which: int, relative: bool) -> Estimates:
         model, shift, means = self.job.model, self.job.shifts[which], self.mean.means[which]
         mixing = _to_responses(model)
-        value = mixing @ (means - means[:, :1]) if relative else mixing @ means + model.outcome.centre
+        value = (
+            mixing @ (means - means[:, :1]) if relative else mixing @ means + model.outcome.centre
+        )
         if model.covariance is None:
             return Estimates(value, np.full_like(value, np.nan))
         count = sum(other.values.shape[1] for other in self.job.shifts) * len(means)

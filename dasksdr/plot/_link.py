@@ -74,7 +74,9 @@ def link(
     rows, loadings = model._as_rows(X, y, sample_weight), all_loadings(model, anchors, level)
     shown, names = zip(*outcome_names(model, of_mean=False, varying=True), strict=True)
     outcomes, d, k = Outcomes.of(model, list(shown)), model.n_components_, len(shown)
-    critical = critical_value(level, 0 if outcomes.predictor is None else outcomes.predictor.n_units)
+    critical = critical_value(
+        level, 0 if outcomes.predictor is None else outcomes.predictor.n_units
+    )
     count = d + (d > 1)
     size = (6.0, 4.0) if count * k == 1 else (4.1, 3.5)
     columns = count if k > 1 and d > 1 else 2 if count * k == 4 else 3
@@ -113,11 +115,13 @@ class _Picture:
     def draw_indices(self, axes: np.ndarray, response: int) -> None:
         densities = [self._histogram("density", response, j) for j in range(len(axes))]
         binary = is_binary(self.binned.responses[response])
-        _draw_densities(axes, densities, self._row_weight, binary)
-        for j, (ax, density) in enumerate(zip(axes, densities, strict=True)):
-            low, high = self._draw_profile(ax, response, j)
-            if self.fits_the_curve(response) and low < high:
-                margin = (0.1 if binary else 0.06) * (high - low)
+        cropped = self.fits_the_curve(response)
+        _draw_densities(axes, densities, self._row_weight, binary, pale=cropped and not binary)
+        heights = [self._draw_profile(ax, response, j) for j, ax in enumerate(axes)]
+        low, high = np.min(heights), np.max(heights)
+        for ax, density in zip(axes, densities, strict=True):
+            if cropped and low < high:
+                margin = 0.1 * (high - low)
                 ax.set_ylim(low - margin, high + margin)
             _note_rows_outside(ax, density, cropped=not binary)
 
@@ -149,9 +153,14 @@ class _Picture:
 
     def _draw_profile(self, ax: "Axes", response: int, component: int) -> tuple[float, float]:
         """Gives the heights between which the line and the means lie."""
-        profile, predictor = self._histogram("profile", response, component), self.outcomes.predictor
+        profile, predictor = (
+            self._histogram("profile", response, component),
+            self.outcomes.predictor,
+        )
         # In a tiny sample, no bin may have that many rows.
-        full = profile.weight >= min(MIN_ROWS_FOR_A_MEAN * self._row_weight, profile.weight.max() / 4)
+        full = profile.weight >= min(
+            MIN_ROWS_FOR_A_MEAN * self._row_weight, profile.weight.max() / 4
+        )
         index, mean, *fitted = profile.means[:, full]
         heights = [mean]
         if predictor is not None:
@@ -170,7 +179,9 @@ class _Picture:
             if ends is not None:
                 ax.fill_between(grid, *ends, color=ORANGE, alpha=0.3, lw=0)
                 # The band flares at its ends, which must not set the scale.
-                heights += [*ends.clip(curve.min() - np.ptp(curve) / 4, curve.max() + np.ptp(curve) / 4)]
+                heights += [
+                    *ends.clip(curve.min() - np.ptp(curve) / 4, curve.max() + np.ptp(curve) / 4)
+                ]
         ax.vlines(index, *self._bars(response, component)[:, full], color="0.1", lw=0.8)
         ax.plot(index, mean, "o", ms=3.5, mfc="white", mec="0.1", mew=0.8, label="Binned mean")
         return min(map(np.nanmin, heights)), max(map(np.nanmax, heights))
@@ -222,7 +233,7 @@ class _Picture:
 
 
 def _draw_densities(
-    axes: np.ndarray, densities: list[Histogram], row_weight: float, binary: bool
+    axes: np.ndarray, densities: list[Histogram], row_weight: float, binary: bool, pale: bool
 ) -> None:
     """The two values of a binary response are strips along the foot and the head of a panel."""
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
@@ -230,6 +241,8 @@ def _draw_densities(
     most = max(density.weight.max() for density in densities) / row_weight
     # Where most cells hold a row or two, the palest shade would hide the data.
     shades = _DENSITY_COLOURS if most > 100 else _DENSITY_COLOURS[1:]
+    if pale:  # the rows fill the panel, and are only a backdrop to the means
+        shades = _DENSITY_COLOURS[:3]
     style = {
         "cmap": LinearSegmentedColormap.from_list("density", shades),
         "norm": LogNorm(1, max(most, 10)),

@@ -21,8 +21,8 @@ def loadings(
 ) -> Any:
     """Draw the largest loadings, per standard deviation of each feature, a panel a component.
 
-    A model with ``summary`` shows that table's basis and intervals, relative to each anchor, which
-    is drawn hollow. Others show ``components_``. Features with no loading are left out.
+    They are those of ``components_``, whose indices `link` draws, with intervals if the model has
+    standard errors. Features with no loading are left out.
 
     If X was a field or a spectrum, all of ``components_`` is drawn on its coordinates: as a curve
     along one dimension, and as a map over two. A field of more has a map for each of the others'
@@ -34,8 +34,10 @@ def loadings(
         Fitted.
     max_features : int, optional
         The most features to show: 20 by default.
-    anchors, level
-        As in ``summary``.
+    anchors : sequence of names or positions, optional
+        Show the basis of ``summary(anchors)`` instead, with each anchor drawn hollow.
+    level : float, default=0.95
+        The coverage of the intervals.
     ax : Axes or array of Axes, optional
         One for each component.
 
