@@ -9,7 +9,6 @@ import numpy as np
 
 from .._blocks.centring import project
 from .._blocks.histogram import Histogram
-from .._estimators.inferring import Scale
 from .._estimators.loadings import all_loadings
 from .._estimators.wald_tables import critical_value
 from .._fitting.density import Binned, View, bin_rows, is_binary
@@ -69,8 +68,8 @@ def link(
         With several responses, or more than two classes, the array has a row for each.
     """
     check_model(model)
-    if getattr(model, "_scale", Scale()).on_link:
-        raise ValueError(f"The y of {type(model).__name__} has no mean to draw. Use plot.effect.")
+    if model._censored:
+        raise TypeError("Censored times have no mean to draw. Use plot.hazard_ratio.")
     rows, loadings = model._as_rows(X, y, sample_weight), all_loadings(model, anchors, level)
     shown, names = zip(*outcome_names(model, of_mean=False, varying=True), strict=True)
     outcomes, d, k = Outcomes.of(model, list(shown)), model.n_components_, len(shown)
