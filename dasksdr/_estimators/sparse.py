@@ -116,6 +116,7 @@ class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
         sparse = fit_sparse(found, settings, Penalty(alpha, self.penalty == "adaptive"))
         self.coef_, self.anchors_ = sparse.coefficients, sparse.anchors
         self.alpha_ = sparse.penalty.alpha
+        self.penalty_ = "adaptive" if sparse.penalty.adaptive else "lasso"
         self.alphas_, self.coef_path_, self.bic_path_ = sparse.path
         return sparse.fit
 

@@ -51,7 +51,7 @@ class GroupLasso:
             )
             if breach[0] <= 1:
                 break
-            solution = self._newton(solution, gradient, penalties)
+            solution = self._newton(solution, gradient, penalty)
         return solution
 
     def refit(self, kept: np.ndarray) -> np.ndarray:
@@ -63,6 +63,26 @@ class GroupLasso:
     def explained(self, solution: np.ndarray) -> float:
         """By how much the solution lowers the mean squared error."""
         return float(solution @ (2 * self.target - self.gram @ solution))
+
+    def hessian(self, solution: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The columns of the groups in use, and the objective's Hessian in them."""
+        norms = self.norms(solution)
+        columns = np.flatnonzero(((norms > 0) | (self.weights == 0))[self.group_of])
+        group, hessian = self.group_of[columns], self.gram[np.ix_(columns, columns)]
+        # A norm is flat along its own vector, and curved across it.
+        for wide in np.flatnonzero((np.diff(self.starts) > 1) & (norms > 0)):
+            own = slice(*np.searchsorted(group, [wide, wide + 1]))
+            unit = solution[columns[own]] / norms[wide]
+            across = np.eye(len(unit)) - np.outer(unit, unit)
+            hessian[own, own] += across * (penalty * self.weights[wide] / norms[wide])
+        return columns, hessian
+
+    def freedom(self, solution: np.ndarray, penalty: float) -> float:
+        """The degrees of freedom of a solution: for the plain Lasso, its nonzero entries."""
+        if len(self.weights) == len(solution):
+            return np.count_nonzero(solution)
+        columns, hessian = self.hessian(solution, penalty)
+        return float(np.trace(_solve(hessian, self.gram[np.ix_(columns, columns)])))
 
     @cached_property
     def _least_weight(self) -> float:
@@ -81,26 +101,19 @@ class GroupLasso:
             curvatures[group] = np.linalg.eigvalsh(self.gram[own, own])[-1]
         return np.maximum(curvatures, 1e-300)
 
-    def _newton(self, start: np.ndarray, gradient: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    def _newton(self, start: np.ndarray, gradient: np.ndarray, penalty: float) -> np.ndarray:
         """A step on the groups that are not zero, as far as it lowers the objective."""
-        norms = self.norms(start)
-        columns = np.flatnonzero(norms[self.group_of])
-        group, gram = self.group_of[columns], self.gram[np.ix_(columns, columns)]
-        unit, penalty = start[columns] / norms[group], penalties[group]
-        across = (np.eye(len(unit)) - np.outer(unit, unit)) * (group == group[:, None])
-        step = np.zeros(len(start))
-        step[columns] = _solve(
-            gram + across * (penalty / norms[group]), gradient[columns] - penalty * unit
-        )
+        norms, penalties = self.norms(start), penalty * self.weights
+        (columns, hessian), step = self.hessian(start, penalty), np.zeros(len(start))
+        pull = start * (penalties / np.where(norms > 0, norms, 1))[self.group_of]
+        step[columns] = _solve(hessian, (gradient - pull)[columns])
         # The objective has a kink where a group passes through zero, so those lengths are tried.
         inward = -np.bincount(self.group_of, start * step, len(norms))
         kinks = np.divide(norms**2, inward, out=np.ones(len(norms)), where=inward > norms**2)
         lengths = np.append(np.unique(kinks), [0.5, 0.1, 0.0])
         outward = self.norms(step) ** 2
         moved = norms**2 - 2 * lengths[:, None] * inward + lengths[:, None] ** 2 * outward
-        smooth = lengths**2 / 2 * (step[columns] @ gram @ step[columns]) - lengths * (
-            gradient @ step
-        )
+        smooth = lengths**2 / 2 * (step @ self.gram @ step) - lengths * (gradient @ step)
         return start + step * lengths[np.argmin(smooth + np.sqrt(moved.clip(0)) @ penalties)]
 
 

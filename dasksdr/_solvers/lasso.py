@@ -11,8 +11,6 @@ from .anchors import identity_on, pivot_anchors
 from .group_lasso import GroupLasso
 from .quadratic import Quadratic, polar
 
-# After this many rounds on the same rows the choice stays fixed, so that it cannot cycle.
-TUNING_ROUNDS = 3
 # The path has this many points, down to where a feature enters at this χ², and then zero.
 PATH_POINTS, LEAST_EVIDENCE = 100, 0.05
 
@@ -99,7 +97,7 @@ class LassoStep:
     def __init__(self, chart: Chart, penalty: Penalty, level: float, effects: np.ndarray) -> None:
         """A useless group enters with the chance `level`. Each feature's `effects` entry is how
         many times its coefficient's variance exceeds what the quadratic model says."""
-        self.chart, self.penalty, self.n_rows, self.rounds = chart, penalty, 0, 0
+        self.chart, self.penalty, self.level, self.n_rows = chart, penalty, level, 0
         n_features, (row, column) = len(effects), np.nonzero(chart.free)
         groups = row * n_features + chart.feature_of[column]
         groups, starts, widths = np.unique(groups, return_index=True, return_counts=True)
@@ -110,11 +108,10 @@ class LassoStep:
         self.weights = self.relative_costs = self.costs / chdtri(1, level)
 
     def __call__(self, model: Quadratic) -> np.ndarray:
-        self.rounds = self.rounds + 1 if model.n_rows == self.n_rows else 1
-        self.n_rows, self.model = model.n_rows, model
-        if self.rounds <= TUNING_ROUNDS:
-            self._tune(model)
-        lasso = self._lasso(model, model.ridge)
+        """The choice is made once for each set of rows, so that it cannot cycle."""
+        if model.n_rows != self.n_rows:
+            self.tune(model)
+        self.model, lasso = model, self._lasso(model, model.ridge)
         if self.penalty.adaptive:
             solution = lasso.refit(self.kept)
         else:
@@ -142,8 +139,9 @@ class LassoStep:
         coefficients[self.chart.free] = solution
         return coefficients / coefficients[:, self.chart.anchors].diagonal()[:, None] + 0.0
 
-    def _tune(self, model: Quadratic) -> None:
+    def tune(self, model: Quadratic) -> None:
         """Follow the path, and take the point with the least extended BIC or the given alpha."""
+        self.n_rows = model.n_rows
         lasso = self._lasso(model, model.dispersion + 1e-12 * model.hessian.max(initial=0))
         dense, penalised = lasso.solve(0.0), self.costs > 0
         if self.penalty.adaptive:
@@ -174,6 +172,8 @@ class LassoStep:
         # Of equals, the last but one: it shrinks little, and the next group is not about to join.
         best = np.flatnonzero(criterion == criterion.min())[-2:][0]
         self.alpha, self.kept = float(alphas[best]), supports[best]
+        # What the groups left out explain, beyond what as many useless ones would.
+        self.left_over = misfit[best] - np.diff(self.starts) @ ~self.kept
         if (given := self.penalty.alpha) is None:
             return
         if best and given >= alphas[0]:

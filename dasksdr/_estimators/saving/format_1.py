@@ -71,6 +71,8 @@ def read(dataset: xr.Dataset, estimators: dict[str, type]) -> Any:
     parameters, state = (
         json.loads(dataset.attrs[key], object_hook=decode) for key in ("parameters", "state")
     )
+    if "penalty" in parameters:
+        state["penalty_"] = parameters["penalty"]
     return estimator(dataset.attrs["estimator"], parameters, state)
 
 

@@ -67,6 +67,7 @@ ATTRIBUTES: dict[str, Dims] = {
     "predictor_": PACKED,
     "family_": PACKED,
     "units_": PACKED,
+    "penalty_": PACKED,
     "shrinkage_": PACKED,
     "held_out_": PACKED,
     "stop_reason_": PACKED,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._blocks.kernel.planes import Products
+from ..._blocks.slices import make_slices, rows_by_label
 from ..._solvers.quadratic import leading
 
 CENTRES = 64
@@ -88,10 +89,9 @@ class Starts:
         z = np.column_stack([self.z, np.ones(len(self.z))]) * np.sqrt(self.weight)[:, None]
         overall = z.T @ z / self.weight.sum()
         total = np.zeros_like(overall[:-1, :-1])
-        for y in self.y:
-            slices = np.searchsorted(np.quantile(y, np.arange(1, SLICES) / SLICES), y, side="right")
-            for label in np.unique(slices):
-                rows = z[slices == label]
+        for labels in make_slices(self.y.T, None, SLICES).labels(self.y.T).T:
+            for _, members in rows_by_label(labels):
+                rows = z[members]
                 gram = rows.T @ rows
                 change = (gram / gram[-1, -1] - overall)[:-1]
                 total += gram[-1, -1] * (change @ change.T + np.outer(change[:, -1], change[:, -1]))

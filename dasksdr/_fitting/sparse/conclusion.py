@@ -6,18 +6,18 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..._blocks.moments import Moments
-from ..._blocks.predictor import Parameters
 from ..._solvers.anchors import identity_on, pivot_anchors
 from ..._solvers.lasso import Chart, LassoStep, Path, Penalty
 from ..._solvers.quadratic import polar
 from ..errors.loadings_covariance import loadings_inference
 from ..index.linalg import kron
 from ..index.plan import Fit, Tuned, conclude
+from ..index.preparation import Prepared
 from ..index.rounds import Finished
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
-from .step import whitening
-from .working_set import Start
+from .step import onto, whitening
+from .working_set import WorkingSet
 
 
 @dataclass(frozen=True)
@@ -32,31 +32,29 @@ class SparseFit:
 
 
 def conclude_sparse(
-    start: Start, tuned: Tuned, step: LassoStep | None, finished: Finished, penalty: Penalty
+    working: WorkingSet, tuned: Tuned, step: LassoStep | None, finished: Finished, penalty: Penalty
 ) -> SparseFit:
-    working, prepared, choice = start
-    found, p = working.screener.found, len(working.screener.found.mean)
-    columns = prepared.standardise.coordinates.columns
-    given, summary = np.union1d(columns, prepared.redundant), finished.extra[1]
-    among = np.searchsorted(given, columns)
-    covariance = summary.covariance[np.ix_(among, among)]
-    redundant = _redundant(found, prepared.redundant, given, summary)
+    _, prepared, choice = working.start
+    found, p = working.found, len(working.found.mean)
+    covariance = covariance_of(prepared, finished)
+    redundant = _redundant(found, prepared.redundant, given_columns(prepared), finished.extra[1])
     if step is None:
         fit = conclude(found, prepared, choice, tuned, finished, covariance=covariance)
         path = Path(np.zeros(1), np.zeros((1, 0, p)), np.zeros(1))
         used = penalty._replace(alpha=penalty.alpha or 0.0)
-        return SparseFit(replace(fit, redundant=redundant), fit.directions, among[:0], used, path)
+        return SparseFit(
+            replace(fit, redundant=redundant), fit.directions, redundant[:0], used, path
+        )
 
     chart, descent, active = step.chart, finished.descent, step.coefficients != 0
     kept = np.isin(chart.feature_of, chart.feature_of[active.any(axis=0)])
 
     def concluded(coefficients: np.ndarray) -> Fit:
-        point = _on(descent.point, coefficients @ chart.root)
+        point = onto(descent.point, coefficients @ chart.root)
         moved = finished._replace(descent=replace(descent, point=point))
-        turns = replace(descent.last, parameters=point).turns
-        free = np.hstack([_changes(chart, point.directions, active), turns])
+        free = _changes(chart, point.directions, active)
         fit = conclude(found, prepared, choice._replace(rivals=[]), tuned, moved, free, covariance)
-        return restricted(
+        return _restricted(
             fit, found, prepared.features[kept], polar(chart.root[kept]), choice.n_supported
         )
 
@@ -80,7 +78,18 @@ def conclude_sparse(
     )
 
 
-def restricted(
+def given_columns(prepared: Prepared) -> np.ndarray:
+    """Those whose moments a round brings."""
+    return np.union1d(prepared.standardise.coordinates.columns, prepared.redundant)
+
+
+def covariance_of(prepared: Prepared, finished: Finished) -> np.ndarray:
+    """Of the model's columns, over all the rows."""
+    among = np.searchsorted(given_columns(prepared), prepared.standardise.coordinates.columns)
+    return finished.extra[1].covariance[np.ix_(among, among)]
+
+
+def _restricted(
     fit: Fit, found: Survey, features: np.ndarray, span: np.ndarray, n_supported: int
 ) -> Fit:
     """The same fit, reading no other features. The orthonormal rows of `span` whiten them."""
@@ -117,13 +126,6 @@ def restricted(
         ),
         directions=fit.directions * np.isin(np.arange(len(found.mean)), features),
     )
-
-
-def _on(point: Parameters, rows: np.ndarray) -> Parameters:
-    """A round turns the link's axes, and so leaves the Lasso's subspace by a hair."""
-    basis = polar(rows)
-    directions = point.directions @ basis.T @ basis
-    return replace(point, directions=directions / np.linalg.norm(directions, axis=1, keepdims=True))
 
 
 def _changes(chart: Chart, directions: np.ndarray, active: np.ndarray) -> np.ndarray:

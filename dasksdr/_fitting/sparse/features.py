@@ -66,6 +66,10 @@ class Features:
         features = self.leading(ranking[self.widths[ranking] <= room], n_columns)
         return features[np.cumsum(self.widths[features]) <= room]
 
+    def weights(self, level: float) -> np.ndarray:
+        """Of the features in a penalty that a useless one passes with this chance, if a number."""
+        return np.sqrt(self.thresholds(1, level) / chdtri(1, level))
+
     def thresholds(self, n_contrasts: int, level: float) -> np.ndarray:
         """For each feature, the upper quantile of χ² with this many degrees for each column."""
         ranks, positions = np.unique(self.ranks, return_inverse=True)

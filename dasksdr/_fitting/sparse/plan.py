@@ -1,6 +1,11 @@
-"""The plan of a sparse fit: grow a working set, and take Lasso steps on it over all the rows."""
+"""The plan of a sparse fit.
+
+It grows a working set, and takes Lasso steps on it over all the rows, which keep the features that
+are clearly needed. If the many others hold much together, the plain Lasso may take its place.
+"""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,74 +16,80 @@ from ..index.plan import Tuned, take_rounds, tune
 from ..index.rounds import Finished
 from ..index.settings import Settings
 from ..survey.first_read import Survey
-from .conclusion import SparseFit, conclude_sparse
-from .screening import Evidence, Screener
-from .step import FALSE_ENTRIES, lasso_step
-from .working_set import MAX_GROWTHS, MIN_GROWTH, Start, WorkingSet, carried_to, climb, find_start
+from .conclusion import SparseFit, conclude_sparse, given_columns
+from .engine import Solved
+from .screening import Evidence, Given, Screener
+from .step import FALSE_ENTRIES, lasso_step, select_on_pilot
+from .weak import with_weak_features
+from .working_set import WorkingSet
 
 
 class Rounds(NamedTuple):
     tuned: Tuned
     step: LassoStep | None  # None without directions
     finished: Finished
+    statistics: np.ndarray  # χ² of each feature outside the working set, over all the rows
 
 
 def fit_sparse(found: Survey, settings: Settings, penalty: Penalty) -> SparseFit:
-    start = find_start(Screener(found, settings))
-    for growths in range(MAX_GROWTHS + 1):
-        rounds = _take_rounds(start, penalty)
-        working = _with_missed(start, rounds, penalty)
-        if len(working.features) == len(start.working.features):
-            break
-        if growths == MAX_GROWTHS:
-            descent = replace(rounds.finished.descent, reason="max_iter")
-            rounds = rounds._replace(finished=rounds.finished._replace(descent=descent))
-        elif start.choice.n_supported:
-            start = carried_to(working, start, rounds.finished.state)
-        else:
-            start = climb(working)
-    return conclude_sparse(start, *rounds, penalty)
+    working = WorkingSet(Screener(found, settings))
+    rounds, _, complete = working.engine.run(
+        partial(_solve, working, penalty), working.start.features
+    )
+    if not complete and not _selects(penalty):
+        raise ValueError(
+            f"The fit would keep more than {working.engine.capacity} features, the most that it "
+            "can for these rows. Use a larger alpha, or 'auto'."
+        )
+    fit = conclude_sparse(working, rounds.tuned, rounds.step, rounds.finished, penalty)
+    if penalty.alpha is not None:
+        return fit
+    return with_weak_features(fit, working, rounds.step, rounds.finished, rounds.statistics)
 
 
-def _take_rounds(start: Start, penalty: Penalty) -> Rounds:
-    working, prepared, choice = start
-    screener, settings = working.screener, working.screener.settings
-    tuned = tune(screener.found, prepared, choice, settings)
-    columns = np.union1d(prepared.standardise.coordinates.columns, prepared.redundant)
-    extra = RoundScreen(None if working.is_whole else screener.screen, columns)
+def _selects(penalty: Penalty) -> bool:
+    """Whether a feature enters by its evidence, and not by a given size of its gradient."""
+    return penalty.adaptive or penalty.alpha is None
+
+
+def _solve(working: WorkingSet, penalty: Penalty, features: np.ndarray) -> Solved[Rounds]:
+    screener, settings, choice = working.screener, working.settings, working.start.choice
+    if len(features) > len(working.start.features):
+        afresh = not choice.n_supported
+        working.start = working.climb(features) if afresh else working.carry(features, choice.state)
+    _, prepared, choice = working.start
+    tuned = tune(working.found, prepared, choice, settings)
+    extra = RoundScreen(None if working.is_whole else screener.screen, given_columns(prepared))
     tuned = tuned._replace(reader=replace(tuned.reader, extra=extra))
     step = lasso_step(screener, prepared, tuned, penalty) if tuned.state.d else None
-    return Rounds(tuned, step, take_rounds(tuned, settings, step or settings.step))
+    if step is not None and tuned.on_pilot:
+        tuned, step = select_on_pilot(tuned, step)
+    finished = take_rounds(tuned, settings, step or settings.step)
 
-
-def _with_missed(start: Start, rounds: Rounds, penalty: Penalty) -> WorkingSet:
-    """With the features outside that the Lasso would take, by their scores over all the rows."""
-    working, screener, step = start.working, start.working.screener, rounds.step
-    sums: Scores | None = rounds.finished.extra[0]
+    sums, nothing = finished.extra[0], np.zeros(len(screener.features.widths))
     if sums is None:
-        return working
-    given, features = screener.given(start.prepared), screener.features
-    if step is None or penalty.adaptive or penalty.alpha is None:
-        statistics = given.statistics(sums) / start.prepared.problem.design_effect
-        evidence = Evidence(statistics.max(axis=0), len(statistics))
-        return working.grown(evidence, given, screener.bars(FALSE_ENTRIES, evidence.n_tests))
+        return Solved(Rounds(tuned, step, finished, nothing), nothing)
+    given = screener.given(prepared)
+    statistics = given.statistics(sums).max(axis=0) / prepared.problem.design_effect
+    statistics[features] = 0
+    rounds = Rounds(tuned, step, finished, statistics)
+    if step is None or _selects(penalty):
+        evidence = Evidence(statistics, len(sums.total))
+        return Solved(rounds, *working.judge(evidence, given, FALSE_ENTRIES, features)[1:])
+    return Solved(
+        rounds, _gradients(given, sums, step, finished) / (step.alpha * step.n_rows + 1e-300)
+    )
 
-    # Each column's gradient is its own part, and that of the features that it is correlated with.
-    chart, directions = step.chart, rounds.finished.descent.last.parameters.directions
+
+def _gradients(given: Given, sums: Scores, step: LassoStep, finished: Finished) -> np.ndarray:
+    """Each feature's after the last step, over its weight in the penalty.
+
+    It has a part of its own, and shares that of the model's features as it is correlated with them.
+    """
+    chart, features = step.chart, given.screener.features
+    directions = finished.descent.last.parameters.directions
     mixing = directions @ np.linalg.pinv(chart.coefficients(step.model.basis) @ chart.root)
     slopes = given.regressions[0][1 : 1 + len(chart.root)] @ features.standardiser
-    gradient = (
-        mixing.T @ given.scores(sums) + np.linalg.solve(chart.root, step.gradient().T).T @ slopes
-    )
-    costs = screener.bars(FALSE_ENTRIES, len(directions))
-    pulls = np.sqrt(features.per_feature(gradient**2).max(axis=0) * costs.min() / costs)
-    ranking = working.ranking(pulls)
-    wanted = ranking[pulls[ranking] > step.alpha * step.n_rows]
-    size = len(working.columns)
-    joining = features.within(wanted, max(MIN_GROWTH, size), working.capacity - size)
-    if len(wanted) and not len(joining):
-        raise ValueError(
-            f"The fit would keep more than {working.capacity} features, the most that it can for "
-            "these rows. Use a larger alpha, or a dense estimator if most features matter."
-        )
-    return replace(working, features=np.union1d(working.features, joining))
+    shared = np.linalg.solve(chart.root, step.gradient().T).T @ slopes
+    squares = features.per_feature((mixing.T @ given.scores(sums) + shared) ** 2)
+    return np.sqrt(squares.max(axis=0)) / features.weights(step.level)

@@ -1,26 +1,71 @@
-"""Set up the Lasso step for a working set."""
+"""Set up the Lasso step for a working set, and take it on the pilot."""
+
+from copy import copy
+from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 from scipy.special import chdtrc
 
+from ..._blocks.predictor import Parameters
 from ..._solvers.lasso import Chart, LassoStep, Penalty
+from ..._solvers.quadratic import polar
 from ..index.plan import Tuned
 from ..index.preparation import Prepared
+from ..index.problem import State
+from ..selection.smoothness import ROUGH, retune
 from .screening import Screener
 
 FALSE_ENTRIES = 0.01  # expected in a fit
+MAX_CHOICES = 3
 
 
 def lasso_step(screener: Screener, prepared: Prepared, tuned: Tuned, penalty: Penalty) -> LassoStep:
     directions = tuned.state.parameters.directions
     feature_of = np.unique(screener.features.feature_of[prepared.features], return_inverse=True)[1]
     chart = Chart.around(directions, np.linalg.inv(whitening(prepared)), feature_of)
-    # BIC, extended so that false entries stay rare however many features there are.
-    level = min(
-        chdtrc(1, np.log(screener.found.n_samples)),
-        FALSE_ENTRIES / (len(directions) * len(screener.candidates)),
-    )
+    level = entry_level(screener, len(directions))
     return LassoStep(chart, penalty, level, _variance_ratios(screener, tuned, chart))
+
+
+def select_on_pilot(tuned: Tuned, step: LassoStep) -> tuple[Tuned, LassoStep]:
+    """Choose and refit in turn, and keep the best.
+
+    Dropping features is a long step that raises the loss, which the rounds' loop would refuse.
+    """
+    problem, state = tuned.reader.tuning, tuned.state
+    at = state.evaluation(state.parameters, problem.sums(state.parameters))
+    tried: list[tuple[float, State, LassoStep]] = []
+    for _ in range(MAX_CHOICES):
+        step = copy(step)
+        step.tune(at.model)
+        if step.penalty.adaptive and tried and np.array_equal(step.kept, tried[-1][2].kept):
+            break
+        basis = step(at.model)
+        state = state._replace(parameters=onto(at.move(basis).point, basis))
+        for _ in range(2):
+            descent = problem.descend(state, ROUGH, step)
+            state = retune(problem, state.prior, descent.last).held
+        at = state.evaluation(state.parameters, problem.sums(state.parameters))
+        misfit = at.sums.deviance / tuned.state.dispersion + 2 * at.freedom.sum()
+        tried.append((misfit + step.kept @ step.costs, state, step))
+    # A given penalty has one solution, which the last choice is nearest to.
+    _, state, step = min(tried if step.penalty.alpha is None else tried[-1:], key=itemgetter(0))
+    return tuned._replace(state=state), step
+
+
+def onto(point: Parameters, rows: np.ndarray) -> Parameters:
+    """With the directions projected on these. A round leaves the Lasso's subspace by a hair."""
+    basis = polar(rows)
+    directions = point.directions @ basis.T @ basis
+    return replace(point, directions=directions / np.linalg.norm(directions, axis=1, keepdims=True))
+
+
+def entry_level(screener: Screener, d: int) -> float:
+    """That of the BIC, extended so that false entries stay rare however many features there are."""
+    return min(
+        chdtrc(1, np.log(screener.found.n_samples)), FALSE_ENTRIES / d / len(screener.candidates)
+    )
 
 
 def whitening(prepared: Prepared) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""The working set: the few features out of many on which a sparse fit runs."""
+"""The working set: the few features out of many on which the link and the indices are fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,136 +11,121 @@ from ..index.problem import State
 from ..selection.choice import Choice, choose_model
 from ..selection.flat import SCORE_LEVEL
 from ..selection.smoothness import settle
+from .engine import Engine, Solved
 from .screening import FALSE_ENTRIES, Evidence, Given, Screener
 
 # Up to this many columns, and with enough rows for each, all of them are the working set.
 FEW_COLUMNS, ROWS_PER_COLUMN = 24, 5
-MAX_COLUMNS = 400
-# The working set grows by at most half of itself, or by this many columns.
-MIN_GROWTH = 12
-MAX_LADDERS, MAX_GROWTHS = 4, 16
-
-
-@dataclass(frozen=True)
-class WorkingSet:
-    screener: Screener
-    features: np.ndarray
-    # For each feature that screening picked, its χ² and that which would put it beyond doubt.
-    picked: tuple[tuple[float, float], ...] = ()
-
-    @property
-    def columns(self) -> np.ndarray:
-        return self.screener.features.columns(self.features)
-
-    @property
-    def capacity(self) -> int:
-        rows = len(self.screener.found.pilot) // ROWS_PER_COLUMN
-        return min(MAX_COLUMNS, max(rows, 2, self.screener.settings.n_components or 0))
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(np.isin(self.screener.candidates, self.features).all())
-
-    def ranking(self, strength: np.ndarray) -> np.ndarray:
-        """The features outside, the strongest first."""
-        outside = np.setdiff1d(self.screener.candidates, self.features)
-        return outside[np.argsort(-strength[outside], kind="stable")]
-
-    def grown(
-        self, evidence: Evidence, given: Given, bars: np.ndarray, least: int = 0
-    ) -> "WorkingSet":
-        """With the best of the features that pass their bars, and with at least `least` columns."""
-        features, statistic, size = self.screener.features, evidence.statistic, len(self.columns)
-        ranking, room = self.ranking(statistic / bars), self.capacity - size
-        passing, growth = ranking[statistic[ranking] > bars[ranking]], max(MIN_GROWTH, size // 2)
-        joining = features.within(given.distinct(passing, growth), growth, room)
-        if size + features.widths[joining].sum() < least:
-            joining = np.union1d(joining, features.leading(given.distinct(ranking, least), least))
-        sure = self.screener.bars(SCORE_LEVEL, evidence.n_tests)
-        picked = self.picked + tuple(zip(statistic[joining], sure[joining], strict=True))
-        return WorkingSet(self.screener, np.union1d(self.features, joining), picked)
-
-    def prepare(self) -> Prepared:
-        return prepare(self.screener.found, self.screener.settings, self.columns)
+MAX_COLUMNS, GROWTH = 400, 12
+MAX_LADDERS = 4
 
 
 class Start(NamedTuple):
     """A model without a penalty on a working set."""
 
-    working: WorkingSet
+    features: np.ndarray
     prepared: Prepared
     choice: Choice
 
 
-def find_start(screener: Screener) -> Start:
-    """Add the features that the pilot's residuals point to, until they point to none."""
-    start = climb(_first_set(screener))
-    for _ in range(MAX_LADDERS - 1):
-        before = start
-        for _ in range(MAX_GROWTHS):
-            if start.working.is_whole or start.choice.beyond_pilot:
+class WorkingSet:
+    """Grows on the pilot until its residuals point to no further feature. `start` is its model."""
+
+    def __init__(self, screener: Screener) -> None:
+        self.screener, self.found, self.settings = screener, screener.found, screener.settings
+        rows = len(self.found.pilot) // ROWS_PER_COLUMN
+        capacity = min(MAX_COLUMNS, max(rows, 2, self.settings.n_components or 0))
+        self.engine = Engine(screener.features, capacity, GROWTH)
+        # The χ² with which each feature last passed, and that which would put it beyond doubt.
+        self.passed_with, self.sure = np.zeros((2, len(screener.features.widths)))
+        self.start = self.climb(self._first_features())
+        for _ in range(MAX_LADDERS - 1):
+            before = self.start.features
+            if self.is_whole or self.start.choice.beyond_pilot:
                 break
-            evidence, given = screener.beside(start.prepared, start.choice.state)
-            bars = screener.bars(FALSE_ENTRIES, evidence.n_tests)
-            working = start.working.grown(evidence, given, bars)
-            if len(working.features) == len(start.working.features):
+            if len(features := self.engine.run(self._on_pilot, before).working) == len(before):
                 break
-            start = carried_to(working, start, start.choice.state)
-        if start is before:
-            break
-        start = climb(start.working)
-    return start
+            self.start = self.climb(features)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(np.isin(self.screener.candidates, self.start.features).all())
+
+    def climb(self, features: np.ndarray) -> Start:
+        """Choose the model afresh."""
+        handicap = partial(_chance_gain, self.passed_with[features], self.sure[features])
+        settings = replace(self.settings, handicap=handicap)
+        return Start(features, *choose_model(self.found, self._prepare(features), settings))
+
+    def carry(self, features: np.ndarray, state: State) -> Start:
+        """Fit the same kind of model on more features, from this one."""
+        old, choice = self.start.prepared, self.start.choice
+        new = with_units_of(old, self._prepare(features))
+        point, coordinates = state.parameters, new.standardise.coordinates
+        directions = old.directions(point.directions, len(self.found.mean))
+        directions = directions[:, coordinates.columns] @ np.linalg.pinv(coordinates.features)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        loadings = None if point.is_flat else new.problem.loading_precision
+        prior = replace(state.prior, loadings=loadings)
+        state = State(replace(point, directions=directions), prior, state.dispersion)
+        if state.d and not choice.beyond_pilot:
+            state = settle(new.problem.head(choice.n_rows), state)[0]
+        return Start(features, new, choice._replace(state=state, rivals=[]))
+
+    def judge(
+        self, evidence: Evidence, given: Given, false_entries: float, inside: np.ndarray
+    ) -> Solved[None]:
+        """How strongly each feature asks to join those `inside`."""
+        outside = np.setdiff1d(self.screener.candidates, inside)
+        self.passed_with[outside] = evidence.statistic[outside]
+        self.sure[outside] = self.screener.bars(SCORE_LEVEL, evidence.n_tests)[outside]
+        strength = evidence.statistic / self.screener.bars(false_entries, evidence.n_tests)
+        return Solved(None, strength, partial(given.distinct, count=max(GROWTH, len(inside))))
+
+    def _on_pilot(self, features: np.ndarray) -> Solved[None]:
+        if len(features) > len(self.start.features):
+            self.start = self.carry(features, self.start.choice.state)
+        evidence, given = self.screener.beside(self.start.prepared, self.start.choice.state)
+        return self.judge(evidence, given, FALSE_ENTRIES, features)
+
+    def _prepare(self, features: np.ndarray) -> Prepared:
+        return prepare(self.found, self.settings, self.screener.features.columns(features))
+
+    def _first_features(self) -> np.ndarray:
+        settings, features = self.settings, self.screener.features
+        if features.ranks.sum() <= min(FEW_COLUMNS, self.engine.capacity):
+            return self.screener.candidates
+        settings.announce("screening the features")
+        named = np.empty(0, np.int64)
+        if settings.init is not None:
+            loadings = features.per_feature(settings.init**2 * features.variance).max(axis=0)
+            ranking = np.argsort(-loadings, kind="stable")[: np.count_nonzero(loadings)]
+            named = np.sort(features.leading(ranking, max(FEW_COLUMNS, len(settings.init))))
+        evidence, given = self.screener.marginal()
+        _, strength, thin = self.judge(evidence, given, FALSE_ENTRIES, named)
+        first, least = self.engine.enlarged(named, strength, thin), settings.n_components or 1
+        if (lacking := least - features.ranks[first].sum()) > 0:
+            ranking = self.engine.ranking(first, strength)
+            ranking = ranking[np.argsort(features.widths[ranking] > MAX_COLUMNS, kind="stable")]
+            ranking = np.append(distinct := given.distinct(ranking, least), ranking)
+            ranking = distinct if len(distinct) >= lacking else ranking[len(distinct) :]
+            first = np.union1d(first, features.leading(ranking, lacking))
+        return first
 
 
-def climb(working: WorkingSet) -> Start:
-    """Choose the model afresh."""
-    screener = working.screener
-    settings = replace(screener.settings, handicap=partial(_chance_gain, working.picked))
-    return Start(working, *choose_model(screener.found, working.prepare(), settings))
-
-
-def carried_to(working: WorkingSet, start: Start, state: State) -> Start:
-    """The same model on a larger working set."""
-    old, new = start.prepared, working.prepare()
+def with_units_of(old: Prepared, new: Prepared) -> Prepared:
     units = old.problem.sample.units
     if units is not None:
         units = units[np.argsort(old.order)][new.order]
-    problem = replace(
-        new.problem,
-        sample=replace(new.problem.sample, units=units),
-        design_effect=old.problem.design_effect,
+    sample = replace(new.problem.sample, units=units)
+    return replace(
+        new,
+        problem=replace(new.problem, sample=sample, design_effect=old.problem.design_effect),
+        standardise=replace(new.standardise, units=old.standardise.units),
     )
-    new = replace(
-        new, problem=problem, standardise=replace(new.standardise, units=old.standardise.units)
-    )
-    point, p = state.parameters, len(working.screener.found.mean)
-    columns = np.linalg.pinv(new.standardise.coordinates.features)
-    directions = old.directions(point.directions, p)[:, new.standardise.coordinates.columns]
-    directions = directions @ columns
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    prior = replace(state.prior, loadings=None if point.is_flat else problem.loading_precision)
-    state = State(replace(point, directions=directions), prior, state.dispersion)
-    if state.d and not start.choice.beyond_pilot:
-        state = settle(problem.head(start.choice.n_rows), state)[0]
-    return Start(working, new, start.choice._replace(state=state, rivals=[]))
 
 
-def _first_set(screener: Screener) -> WorkingSet:
-    settings, features = screener.settings, screener.features
-    working = WorkingSet(screener, screener.candidates)
-    if len(working.columns) <= min(FEW_COLUMNS, working.capacity):
-        return working
-    settings.announce("screening the features")
-    named = np.empty(0, np.int64)
-    if settings.init is not None:
-        loadings = features.per_feature(settings.init**2 * features.variance).max(axis=0)
-        ranking = np.argsort(-loadings, kind="stable")[: np.count_nonzero(loadings)]
-        named = np.sort(features.leading(ranking, max(FEW_COLUMNS, len(settings.init))))
-    evidence, given = screener.marginal()
-    bars = screener.bars(FALSE_ENTRIES, evidence.n_tests)
-    return WorkingSet(screener, named).grown(evidence, given, bars, settings.n_components or 1)
-
-
-def _chance_gain(picked: tuple[tuple[float, float], ...], design_effect: float) -> float:
+def _chance_gain(statistics: np.ndarray, sure: np.ndarray, design_effect: float) -> float:
     """The noise variances that a model may gain from features that chance could have picked."""
-    return sum(gain / design_effect for gain, sure in picked if gain / design_effect < sure)
+    gains = statistics / design_effect
+    return float(gains[gains < sure].sum())

@@ -19,6 +19,7 @@ from ..._blocks.inverse_moments import Encoder, InverseMoments, cross_products
 from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..._solvers.group_lasso import GroupLasso
+from ..sparse.engine import Engine, Solved
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
 from .rank import Rank, all_folds
@@ -88,7 +89,9 @@ def _proposal(
     if len(found.mean) <= _BATCH:
         return np.arange(len(sample.widths))
     sums = method.sums(pilot, mean=sample.mean, encode=encode)
-    working = _within_limit(sample.screen(sample.slice_means(sums))[0], _BATCH, sample)
+    working = np.sort(
+        sample.within(sample.screen(sample.slice_means(sums))[0], _BATCH, _MAX_WORKING_SET)
+    )
     if d == 0 or len(pilot) == found.n_samples:
         return working
 
@@ -97,15 +100,9 @@ def _proposal(
 
     trial = _fit(sums, cross(working), working, cross, sample, d, None)
     n_columns = int(trial.coef.any(axis=0).sum()) + _BATCH
-    return _within_limit(np.argsort(-trial.gradient, kind="stable"), n_columns, sample)
-
-
-def _within_limit(
-    ranking: np.ndarray, n_columns: int, margins: Margins, room: int = _MAX_WORKING_SET
-) -> np.ndarray:
-    """The best features, in order, with about `n_columns` columns and no more than `room`."""
-    features = margins.leading(ranking[margins.widths[ranking] <= room], n_columns)
-    return np.sort(features[np.cumsum(margins.widths[features]) <= room])
+    return np.sort(
+        sample.within(np.argsort(-trial.gradient, kind="stable"), n_columns, _MAX_WORKING_SET)
+    )
 
 
 def _block_sums(
@@ -125,23 +122,18 @@ def _fit(
     d: int,
     alpha: float | None,
 ) -> SparseDirections:
-    while True:
-        fit = _fit_working_set(sums, cross, margins, working, d, alpha)
-        outside = np.delete(np.arange(len(fit.gradient)), working)
-        entering = outside[fit.gradient[outside] > 1]
-        if len(entering) == 0:
-            return fit
-        n_held, widths = cross.shape[1], margins.widths[entering]
-        room = _MAX_WORKING_SET - n_held
-        if widths.max() > room:
-            raise ValueError(
-                f"LassoSIR holds at most {_MAX_WORKING_SET:,} candidate columns, and these data "
-                "need more. Use a larger alpha, or SIR if most features matter."
-            )
-        ranking = outside[np.argsort(-fit.gradient[outside])]
-        n_added = min(widths.sum() + _BATCH, max(2 * n_held, _BATCH))
-        working = np.union1d(working, _within_limit(ranking, n_added, margins, room))
-        cross = read_cross(working)
+    def solve(features: np.ndarray) -> Solved[SparseDirections]:
+        products = cross if len(features) == len(working) else read_cross(features)
+        fit = _fit_working_set(sums, products, margins, features, d, alpha)
+        return Solved(fit, fit.gradient)
+
+    fit, _, complete = Engine(margins, _MAX_WORKING_SET, 2 * _BATCH, _BATCH).run(solve, working)
+    if not complete:
+        raise ValueError(
+            f"LassoSIR holds at most {_MAX_WORKING_SET:,} candidate columns, and these data "
+            "need more. Use a larger alpha, or SIR if most features matter."
+        )
+    return fit
 
 
 def _fit_working_set(
@@ -169,7 +161,7 @@ def _fit_working_set(
     # The largest of the features' chance correlations, and how much a factor's exceeds a column's.
     level = _FALSE_SELECTION_RATE / max(int(np.sum(margins.per_feature(usable) > 0)), 1)
     chance = np.sqrt(chdtri(1, level) / margins.size)
-    weights = np.sqrt(margins.thresholds(1, level) / chdtri(1, level))
+    weights = margins.weights(level)
     features, starts = np.unique(margins.feature_of[held], return_index=True)
     solutions, penalties, gradient = np.zeros((0, len(held))), [], np.zeros(len(weights))
     for target in targets:

@@ -1,0 +1,178 @@
+"""Many weak features: none is clearly needed, but together they are.
+
+The plain Lasso keeps them, shrunken. Its index gets a link of its own, and that model takes the
+place of the one on a few clear features if it predicts clearly better.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from ..._blocks.predictor import tiles_of
+from ..._blocks.screening import RoundScreen
+from ..._solvers.anchors import identity_on, pivot_anchors
+from ..._solvers.lasso import LassoStep, Path, Penalty
+from ..._solvers.newton import newton_step
+from ..index.linalg import cholesky, solve
+from ..index.loop import Stopping
+from ..index.plan import Tuned, conclude
+from ..index.preparation import prepare
+from ..index.problem import Problem
+from ..index.rounds import Finished, Reader
+from ..index.settings import Settings
+from ..selection.choice import Choice
+from ..selection.flat import as_controls, fit_glm, fit_null, score_test
+from ..selection.ladder import MIN_GAIN, Ladder
+from ..survey.whitening import feature_scale
+from .conclusion import SparseFit, covariance_of, given_columns
+from .linear import Chosen, LeftOut, LinearLasso, optimism
+from .step import entry_level
+from .working_set import WorkingSet, with_units_of
+
+
+def with_weak_features(
+    few: SparseFit,
+    working: WorkingSet,
+    step: LassoStep | None,
+    finished: Finished,
+    statistics: np.ndarray,
+) -> SparseFit:
+    """`statistics` has the χ² of each feature outside the working set."""
+    screener, found, settings = working.screener, working.found, working.settings
+    prepared, point = working.start.prepared, finished.descent.point
+    if prepared.problem.n_outputs > 1 or (settings.n_components or 1) > 1:
+        return few
+    # Together the weak features must pay what one feature does, and gain enough to matter.
+    entry_cost = chdtri(1, entry_level(screener, 1))
+    effect = 1 + (prepared.problem.design_effect - 1) * found.n_samples / len(found.pilot)
+    bar = max(entry_cost, MIN_GAIN * found.n_samples / effect)
+    promise = _soft_gain(statistics, screener.features.ranks) + (step.left_over if step else 0)
+    in_memory = len(found.pilot) == found.n_samples
+    if promise < bar / 2 and not (in_memory and point.is_flat):
+        return few
+
+    settings.announce("trying many weak features")
+    lasso = LinearLasso(screener, prepared)
+    chosen = lasso.on_pilot()
+    chosen = chosen if in_memory else lasso.on_all_rows(chosen.best)
+    risk, dispersion = _risk(few, working, step, finished)
+    noise = dispersion * effect / found.n_samples
+    if in_memory and chosen.risks[0] - chosen.risks.min() < bar * noise:
+        return few
+    if not chosen.best.job.slopes.any():
+        return few
+    index = lasso.left_out(chosen.best)
+    held_out = (index.fitted - index.optimism)[prepared.order]
+    choice, loss = _with_link(prepared.problem, held_out / held_out.std(), settings)
+    if not choice.n_supported or risk - loss < bar * noise * len(found.pilot):
+        return few
+    return _conclude(working, chosen, index, few.fit.redundant)
+
+
+def _soft_gain(statistics: np.ndarray, ranks: np.ndarray) -> float:
+    """Stein's estimate of what the best soft threshold gains on independent χ² statistics."""
+    ratios = statistics / np.maximum(ranks, 1)
+    order = np.argsort(-ratios)
+    columns = np.cumsum(ranks[order])
+    gains = np.cumsum(statistics[order]) - columns * (2 + np.append(ratios[order][1:], 0))
+    # A factor is shrunk as a whole, which costs less than its columns would one by one.
+    factors = np.maximum(statistics - 1.5 * ranks, 0) @ (ranks > 1)
+    return max(gains.max(), factors)
+
+
+def _with_link(
+    problem: Problem, index: np.ndarray, settings: Settings, forced: bool = False
+) -> tuple[Choice, float]:
+    """A flat or curved link on an index of held-out values, and its held-out deviance."""
+    sample = replace(problem.sample, x=index[None])
+    problem = replace(problem, sample=sample, loading_precision=None)
+    null = fit_null(problem)
+    glm = fit_glm(as_controls(problem), null)
+    ladder = Ladder(problem, null, np.ones((1, 1)), lambda _: None, np.ones((1, 1)))
+    ladder.climb_flat(glm, score_test(as_controls(problem), null), 1)
+    if ladder.best.state.d:
+        ladder.climb_curved(1)
+    elif forced:
+        ladder.force(1, glm)
+    state, evidence = ladder.best.state, None if settings.n_components else ladder.table()
+    return Choice(
+        state, len(problem), state.d, [], evidence, ladder.explained(glm)
+    ), ladder.best.loss
+
+
+def _risk(
+    few: SparseFit, working: WorkingSet, step: LassoStep | None, finished: Finished
+) -> tuple[float, float]:
+    """The deviance that the model would have on new rows like the pilot's, and its dispersion."""
+    found, prepared, inference = working.found, working.start.prepared, few.fit.inference
+    problem, X = prepared.problem, found.pilot.X
+    eta = np.hstack(
+        [few.fit.model.design(X[rows]).eta for rows in tiles_of(len(found.pilot), 8192)]
+    )
+    fitted = problem.working(eta[:, prepared.order])
+    dispersion = np.square(fitted.residual).sum() / (fitted.weight.sum() + 1e-300)
+    freedom = finished.descent.last.freedom.sum()
+    if step is not None and inference is not None:
+        # A feature that only just passed costs more than its coefficients, by Stein's lemma.
+        feature_of = found.encoding.feature_of[inference.features]
+        tests = [inference.test(np.flatnonzero(feature_of == j)) for j in np.unique(feature_of)]
+        z, bar = (-ndtri(np.divide(p, 2)) for p in ([test[2] for test in tests], step.level))
+        search = np.nansum(
+            2 * bar * np.exp(-(np.maximum(z - bar, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
+        )
+        freedom += np.count_nonzero(few.coefficients) - len(few.anchors) + search
+    share = len(problem) / found.n_samples
+    freedom *= 1 + (problem.design_effect - 1) / share
+    return fitted.deviance.sum() + dispersion * optimism(
+        freedom, found.n_samples
+    ) * share, dispersion
+
+
+def _conclude(
+    working: WorkingSet, chosen: Chosen, index: LeftOut, redundant: np.ndarray
+) -> SparseFit:
+    """One round on the columns kept gives the errors, which are those of a refit on them."""
+    found, settings, slopes = working.found, working.settings, chosen.best.job.slopes
+    prepared = prepare(found, settings, np.flatnonzero(slopes))
+    prepared = with_units_of(working.start.prepared, prepared)
+    problem, fitted = prepared.problem, index.fitted[prepared.order]
+    x = problem.sample.x - problem.sample.x.mean(axis=1, keepdims=True)
+    direction = solve(cholesky(x @ x.T, np.zeros(len(x))), x @ fitted)
+    held_out = direction @ problem.sample.x - index.optimism[prepared.order]
+    length = np.linalg.norm(direction)
+    choice = _with_link(problem, held_out / length, settings, forced=True)[0]
+    point = choice.state.parameters
+    state = choice.state._replace(
+        parameters=replace(point, directions=point.directions * direction / length)
+    )
+
+    extra = RoundScreen(None, given_columns(prepared))
+    effect = problem.design_effect
+    reader = Reader(found, prepared.standardise, problem, effect, settings.announce, extra)
+    finished = reader.finish(state, Stopping(1, np.inf), lambda model: model.basis, on_pilot=False)
+    at, covariance = finished.descent.last, covariance_of(prepared, finished)
+    refit = replace(finished.descent, point=at.move(newton_step(at.model)).point)
+    tuned, finished = Tuned(reader, state, True), finished._replace(descent=refit)
+    fit = conclude(found, prepared, choice, tuned, finished, None, covariance)
+    directions = prepared.directions(at.parameters.directions, len(slopes))
+    own = directions[:, prepared.standardise.coordinates.columns]
+    fit = replace(
+        fit,
+        model=replace(fit.model, parameters=at.parameters),
+        directions=directions,
+        index_covariance=own @ covariance @ own.T,
+        redundant=redundant,
+    )
+
+    scale = feature_scale(found.variance)
+    anchors = pivot_anchors(directions * scale)
+    path = chosen.slopes * scale / (slopes * scale)[anchors]
+    criterion = (chosen.risks - chosen.risks.min()) * found.n_samples / at.dispersion
+    return SparseFit(
+        fit,
+        identity_on(directions, anchors),
+        anchors,
+        Penalty(chosen.best.alpha, adaptive=False),
+        Path(chosen.alphas, path[:, None], criterion),
+    )
