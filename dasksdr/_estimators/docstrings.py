@@ -3,17 +3,6 @@
 import inspect
 
 _PARTS = {
-    "smoothing_parameters": """\
-init : "auto", array of shape (n_components, n_features), or estimator, default="auto"
-    Where to start. "auto" tries several starts on the pilot sample and keeps the best. An
-    estimator gives its ``components_``; one that is not yet fitted is fitted to the pilot.
-bandwidth : float or "auto", default="auto"
-    The kernel's standard deviation, in standard deviations of the indices. "auto" chooses it by
-    leave-one-out cross-validation. Either is widened if it would need over 40,000 grid nodes.
-max_iter : int, default=50
-    The most rounds. On data larger than the pilot sample, each is one read.
-subspace : {"mean", "central"}, default="mean"
-    Whether to find what drives the mean of y, or its whole distribution.""",
     "kernel_parameters": """\
 init : "auto", array of shape (n_components, n_columns), or estimator, default="auto"
     Where the search for the smooth link starts, whose directions the rounds start from. An
@@ -93,21 +82,6 @@ verbose : bool or "auto", default="auto"
     Whether to show progress. "auto" shows it once a fit has taken five seconds.
 random_state : int, RandomState or None, default=0
     Seeds the choice of the pilot sample and its subsamples.""",
-    "smoothing_attributes": """\
-importance_ : ndarray of shape (n_components,)
-    Each index's share of the link's mean squared slope, which orders the components.
-dimension_evidence_ : DataFrame or None
-    If the number was chosen, a row for each one tried: its leave-one-out ``r2``, the ``gain`` in
-    R² over one fewer after allowing for optimism, and the gain's ``stderr`` and ``p_value``.
-bandwidth_ : float
-    The bandwidth of the last round, as a geometric mean over the indices.
-converged_ : bool
-    Whether the tolerance was met within ``max_iter`` rounds.
-n_iter_, n_reads_ : int
-    The final rounds taken, and the reads of the data that the whole fit made.
-history_ : DataFrame
-    A row for each round: its ``stage``, ``n_rows`` and ``loss``, whether it was ``accepted``, and
-    the next ``step`` in standard errors and as a ``distance`` between projections.""",
     "test_evidence": """\
 dimension_evidence_ : DataFrame or None
     If the number of directions was chosen, a row for each one tried, with the test that it is no

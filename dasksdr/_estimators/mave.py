@@ -11,7 +11,6 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .._fitting.index.loop import Stopping
 from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
-from .._fitting.kernel.methods import MINIMUM_VARIANCE
 from .._fitting.kernel.refinement import fit_kernel_model
 from .._fitting.survey.first_read import Survey
 from .._solvers.admm import admm_step
@@ -104,4 +103,4 @@ class MAVE(IndexRegressor):
         )
 
     def _estimate(self, found: Survey, settings: Settings) -> Fit:
-        return fit_kernel_model(found, settings, MINIMUM_VARIANCE)
+        return fit_kernel_model(found, settings, "mave")

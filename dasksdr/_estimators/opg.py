@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
-from .._fitting.kernel.methods import OUTER_PRODUCT
 from .._fitting.kernel.refinement import fit_kernel_model
 from .._fitting.survey.first_read import Survey
 from .regression import IndexRegressor
@@ -69,4 +68,4 @@ class OPG(IndexRegressor):
         self.random_state = random_state
 
     def _estimate(self, found: Survey, settings: Settings) -> Fit:
-        return fit_kernel_model(found, settings, OUTER_PRODUCT)
+        return fit_kernel_model(found, settings, "opg")

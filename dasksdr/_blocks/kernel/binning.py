@@ -1,16 +1,19 @@
-"""What rows add to the grid in one round."""
+"""What rows add to the grid."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._data.graph.block import Block
-from ..predictor import Sample
-from ..reading import Round
+from ..coordinates import Standardiser
+from ..predictor import Sample, tiles_of
+from ..spread import Range
 from .grid import Grid
 from .planes import Products
+
+TILE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,23 @@ class Binning:
         self.products.add(sums, self.grid.place(terms[:d]), terms, rows.weight)
 
 
+class Binned(NamedTuple):
+    sums: np.ndarray  # (nodes, channels)
+    ends: Range  # of the smooth link's indices, and then of the responses
+
+
 @dataclass(frozen=True)
 class BinningRound:
-    """A round of the smooth link, with the binned sums as its extra."""
+    """What a block of the data does in one round."""
 
-    link: Round
+    standardise: Standardiser
     binning: Binning
+    axes: np.ndarray  # (d, q) those of the smooth link
 
-    def __call__(self, block: Block) -> Any:
-        # One table for the whole block: a table for each tile would cost more than the binning.
-        sums = self.binning([])
-        read = replace(self.link, extra=lambda _, rows, *__: self.binning.add(sums, rows))(block)
-        return read and read._replace(extra=sums)
+    def __call__(self, block: Block) -> Binned | None:
+        sums, ends = self.binning([]), []
+        for part in tiles_of(len(block), TILE_ROWS):
+            rows = self.standardise(block.take(part))
+            self.binning.add(sums, rows)
+            ends.append(Range.of(np.vstack([self.axes @ rows.x, rows.y])))
+        return Binned(sums, Range.merge(ends)) if ends else None

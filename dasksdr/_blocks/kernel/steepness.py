@@ -19,10 +19,12 @@ class SlopeBound:
     precision: np.ndarray  # (k, 1) of the responses
     limit: float = np.inf
 
-    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return self.weights(Design(self.link, x, z, None).gradient)
+    @property
+    def binds(self) -> bool:
+        return self.limit < np.inf
 
-    def weights(self, gradient: np.ndarray) -> np.ndarray:
+    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        gradient = Design(self.link, x, z, None).gradient
         return 1 / np.maximum(self._squares(gradient) / self.limit, 1)
 
     def spread_over(self, rows: int, gradient: np.ndarray) -> "SlopeBound":

@@ -4,14 +4,11 @@ The grid's nodes are the centres of the local fits. Each stands for as many cent
 rows binned at it.
 """
 
-from collections.abc import Callable
 from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._blocks.kernel.binning import Binning
-from ..._blocks.kernel.planes import Products
 from ..._blocks.predictor import Sample
 from ..index.linalg import kron
 
@@ -20,7 +17,7 @@ class LocalFits:
     """A plane in the indices at each node that has rows."""
 
     def __init__(self, binning: Binning, binned: np.ndarray) -> None:
-        self.binning, self.table = binning, binning.grid.blur(binned)
+        self.binning, self.binned, self.table = binning, binned, binning.grid.blur(binned)
         self.nodes = np.flatnonzero(binned[:, 0])
         self.sums, self.mass = self.table[self.nodes], binned[self.nodes, 0]
         self.planes = binning.products.planes(self.sums, binning.grid.bandwidth)
@@ -52,11 +49,11 @@ def mave_score(fits: LocalFits) -> np.ndarray:
     products, planes = fits.binning.products, fits.planes
     crossed = products.crossed(fits.sums, planes, products.others)
     pulls = planes.slopes * fits.share[:, None, None]
-    return np.tensordot(pulls, crossed, [(0, 1), (0, 1)]) @ fits.binning.others
+    return np.tensordot(pulls, crossed, ([0, 1], [0, 1])) @ fits.binning.others
 
 
 def mave_hessian(fits: LocalFits, rows: Sample) -> np.ndarray:
-    """Their H over the rows that were binned, with the features centred on their local mean."""
+    """These rows' part of their H, with the features centred on their local mean."""
     binning, slopes = fits.binning, fits.planes.slopes
     grid, others, d = binning.grid, binning.others, binning.products.d
     first, second = np.array(list(combinations_with_replacement(range(d), 2))).T
@@ -76,12 +73,8 @@ def mave_hessian(fits: LocalFits, rows: Sample) -> np.ndarray:
     return blocks.transpose(0, 2, 1, 3).reshape(binning.basis.size, -1)
 
 
-def _mave(fits: LocalFits, hessian: Callable[[], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return mave_score(fits), hessian()
-
-
-def _opg(fits: LocalFits, _: Callable[[], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's step on these is one of the power method, on the gradients' outer product."""
+def opg_equations(fits: LocalFits) -> tuple[np.ndarray, np.ndarray]:
+    """A score and a Hessian whose step is the power method's on the gradients' outer product."""
     binning, d, others = fits.binning, fits.binning.products.d, fits.binning.others
     planes = binning.products.planes(fits.sums, binning.grid.bandwidth.min(), full=True)
     outer = _outer(planes.slopes, planes.trust * fits.mass)
@@ -89,16 +82,4 @@ def _opg(fits: LocalFits, _: Callable[[], np.ndarray]) -> tuple[np.ndarray, np.n
 
 
 def _outer(slopes: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    return np.tensordot(slopes * mass[:, None, None], slopes, [(0, 1), (0, 1)])
-
-
-class Method(NamedTuple):
-    full: bool  # whether it regresses on all the features, or on the indices alone
-    # The score and the Hessian, given a way to get MAVE's Hessian, which needs the rows.
-    equations: Callable[[LocalFits, Callable[[], np.ndarray]], tuple[np.ndarray, np.ndarray]]
-
-    def products(self, d: int, k: int, q: int) -> Products:
-        return (Products.of_all if self.full else Products.of_indices)(d, k, q - d)
-
-
-MINIMUM_VARIANCE, OUTER_PRODUCT = Method(False, _mave), Method(True, _opg)
+    return np.tensordot(slopes * mass[:, None, None], slopes, ([0, 1], [0, 1]))

@@ -41,7 +41,7 @@ def shaped(basis: np.ndarray, gradient: np.ndarray, weight: np.ndarray) -> Windo
     """Longest along the axes on which a gradient (k, d, n), with weights (k, n), varies least."""
     mean = np.einsum("kdn,kn->kd", gradient, weight) / weight.sum(axis=1)[:, None]
     centred = gradient - mean[:, :, None]
-    variation, axes = leading(np.tensordot(centred * weight[:, None], centred, [(0, 2), (0, 2)]))
+    variation, axes = leading(np.tensordot(centred * weight[:, None], centred, ([0, 2], [0, 2])))
     stretch = np.maximum(variation / (variation[0] + 1e-300), MAX_ELONGATION**-2) ** -0.5
     return Window(axes @ basis, stretch / np.exp(np.log(stretch).mean()))
 
