@@ -1,6 +1,7 @@
 """Each step on random quadratics, and the loop around them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import naive
 import numpy as np
@@ -9,12 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from dasksdr._blocks.terms import Terms
-from dasksdr._fitting.descent import Evaluation, Stopping, descend
+from dasksdr._fitting.index.loop import Move, Stopping, descend
 from dasksdr._solvers.admm import scaled_sums, solve_admm
-from dasksdr._solvers.anchors import pivot_anchors
 from dasksdr._solvers.cayley import cayley_curve, cayley_step
-from dasksdr._solvers.lasso import Chart, LassoStep
 from dasksdr._solvers.newton import newton_change, newton_step
 from dasksdr._solvers.quadratic import Quadratic, polar
 from dasksdr.metrics import subspace_distance
@@ -75,35 +73,6 @@ def test_admm_ends_at_a_stationary_point(model, rho):
 
 
 @quick
-@given(quadratics(), st.booleans(), st.sampled_from([None, 1e-4, 1e-6]))
-def test_the_lasso_step_meets_its_optimality_conditions(model, adaptive, alpha):
-    q = model.basis.shape[1]
-    whiten = np.eye(q) + 0.1 * np.eye(q, k=1) + 0.1 * np.eye(q, k=-1)
-    anchors = pivot_anchors(model.basis @ whiten)
-    step = LassoStep(whiten, anchors, 3_000, 10.0, adaptive, alpha)
-    proposal, chart = step(model), Chart.at(model.basis, whiten, anchors)
-    gram, linear = chart.least_squares(model)
-    b = step.coefficients[chart.free]
-    pull = (linear - gram @ b) * step.reach / (step.alpha * 3_000 + 1e-9)
-    if step.alpha > 0:
-        assert_allclose(pull[b != 0], np.sign(b[b != 0]), rtol=1e-4)
-    assert np.all(np.abs(pull[b == 0]) <= 1 + 1e-4)
-    assert_allclose(step.coefficients[:, anchors], np.eye(len(anchors)))
-    assert subspace_distance(proposal @ whiten, step.coefficients) < 1e-10
-
-
-@quick
-@given(quadratics())
-def test_the_chart_turns_changes_of_coefficients_into_changes_of_the_basis(model):
-    whiten = np.diag(np.linspace(1, 2, model.basis.shape[1]))
-    chart = Chart.at(model.basis, whiten, pivot_anchors(model.basis @ whiten))
-    nudge = 1e-7 * np.random.default_rng(0).normal(size=chart.free.sum())
-    moved = chart.with_free(chart.coefficients[chart.free] + nudge) @ np.linalg.inv(whiten)
-    predicted = model.basis + (chart.jacobian @ nudge).reshape(model.basis.shape)
-    assert subspace_distance(moved, predicted) < 1e-11
-
-
-@quick
 @given(quadratics(), st.floats(0.4, 5))
 def test_a_secant_corrects_the_curvature_along_it(model, factor):
     change = newton_change(model)
@@ -113,20 +82,22 @@ def test_a_secant_corrects_the_curvature_along_it(model, factor):
 
 
 @pytest.mark.parametrize("hessian_error", [0.1, 0.4, 1.0, 3.0])
-@pytest.mark.parametrize("lagged", [False, True])
-def test_the_loop_converges_with_a_hessian_that_would_make_newton_diverge(hessian_error, lagged):
+@pytest.mark.parametrize("rough", [False, True])
+def test_the_loop_converges_with_a_hessian_that_would_make_newton_diverge(hessian_error, rough):
     target, n = polar(np.array([[1.0, 0.3, -0.2, 0.1]])), 1e5
 
-    def evaluate(basis, _):
+    def evaluate(basis, *_):
         outside = np.eye(4) - basis.T @ basis
         score = n * (basis @ target.T) @ target @ outside
         model = Quadratic(basis, score, n * outside * hessian_error, 1.0)
         loss = n * (2 - (basis @ target.T).item() ** 2)
-        return Evaluation(model, loss, Terms(rows=n), None, lagged)
+        return SimpleNamespace(
+            model=model, loss=loss, n_rows=n, rough=rough, move=lambda basis, _: Move(basis)
+        )
 
     descent = descend(evaluate, newton_step, np.eye(1, 4), Stopping(15, 0.01))
     assert descent.converged
-    assert subspace_distance(descent.basis, target) < 0.1 * np.sqrt(6 / n)
+    assert subspace_distance(descent.point, target) < 0.1 * np.sqrt(6 / n)
     assert not descend(evaluate, newton_step, np.eye(1, 4), Stopping(1, 0.01)).converged
 
 

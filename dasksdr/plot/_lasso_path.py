@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from .._estimators.tables import feature_labels
 from ._canvas import GREY, check_model, literal, one_or_all, panels
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def lasso_path(model: Any, *, ax: Any = None) -> Any:
             f"{type(model).__name__} keeps no Lasso path. Fit a SparseSemiparametricSDR, "
             "or use plot.loadings."
         )
-    knots, path, labels = model.alphas_, model.coef_path_, feature_labels(model)
+    knots, path, labels = model.alphas_, model.coef_path_, model.columns_
     if not (knots > 0).any():
         raise ValueError("The Lasso path is empty, as the fit has no features but its anchors.")
     axes = panels(ax, model.n_components_, 3, (4.8, 3.6))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +36,6 @@ class Finished(NamedTuple):
     units: Units
     extra: Any
     pilot_rounds: Sequence[Record] = ()
-    # After reads: the share of a step from the last one to a point that another would still find.
-    contraction: Callable[[Parameters], float] | None = None
 
     @property
     def state(self) -> State:
@@ -121,8 +118,7 @@ class Reader:
         spread, units = (
             self._with_runs(descent.last, read) if pilot is None else (read.spread, None)
         )
-        units, left = units or self.standardise.units, partial(contraction, descent.last)
-        return Finished(descent, state.prior, spread, units, read.extra, contraction=left)
+        return Finished(descent, state.prior, spread, units or self.standardise.units, read.extra)
 
     def _round(self, point: Parameters, thinning: Thinning) -> Round:
         units = self.tuning.sample.units

@@ -1,6 +1,7 @@
 """The rounds of MAVE and OPG, on the pilot and on all the data."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from ..index.loop import Descent, Move, Record, Stopping, descend
 from ..index.problem import Problem, State
 from ..index.settings import Settings
 from ..survey.first_read import Survey
-from .contraction import contraction
 from .methods import LocalFits, mave_hessian, mave_score, opg_equations
 from .window import Window, cross_validate, max_nodes, shaped
 
@@ -30,7 +30,6 @@ ROWS_PER_LOADING = 6
 ROWS_PER_SLOPE = 2
 # With less of the rows trusted than this, a bandwidth that the user fixed is a mistake.
 MIN_TRUST = 0.2
-import os;WIDE=float(os.environ.get("W",1.5))
 
 
 class Smoothed(NamedTuple):
@@ -110,13 +109,32 @@ class Smoothing:
             smoothed = self._smoothed(LocalFits(binning, sums), found.n_samples, halves)
             return smoothed._replace(ends=ends)
 
-        def left(last: Smoothed, basis: np.ndarray) -> float:
-            wide = self._grid(window._replace(bandwidth=self.window.bandwidth * WIDE), len(pilot))
-            before, after = self._binning(wide, last.model.basis), self._binning(wide, basis)
-            return contraction(last.model, last.fits, last.halves, halves, before, after)
-
-        measure = left if self.method == "mave" else None
+        measure = partial(self._contraction, halves) if self.method == "mave" else None
         return descend(evaluate, self.settings.step, start, self.settings.stopping, measure)
+
+    def _contraction(self, halves: list[Sample], last: Smoothed, basis: np.ndarray) -> float:
+        """The share of MAVE's step to `basis` that a further read would still find.
+
+        The Hessian has a sampling error, which the difference between the pilot's halves shows. And
+        it is the score's slope only at the start, and only if the model is exact. So each half
+        compares the fall in its score with that slope. Their product cancels their own noise.
+        """
+        model, start = last.model, last.model.basis
+        grid, link = self._grid(self.window, len(self.pilot)), turned(self.state, start)
+        change = model.tangent(basis - start)
+
+        def fall(rows: Sample, share: float) -> np.ndarray:
+            ends = (self._binning(grid, at) for at in (start, polar(start + share * change)))
+            before, after = (mave_score(LocalFits(end, end(rows.tiles))) for end in ends)
+            growth = last.fits.mass.sum() / rows.weight.sum()
+            return model.tangent(before - after).ravel() * growth / share
+
+        exact = (replace(rows, y=self.pilot.with_sample(rows).eta(link)) for rows in halves)
+        missed = [fall(rows, 1) - fall(e, 0.1) for rows, e in zip(halves, exact, strict=True)]
+        sampling = (last.halves[0] - last.halves[1]) @ change.ravel()
+        inverse = np.linalg.inv(model.damped_hessian())
+        left = sampling @ inverse @ sampling + max(missed[0] @ inverse @ missed[1], 0)
+        return float(np.sqrt(left / (model.curvature(change) + 1e-300)))
 
     def _products(self, basis: np.ndarray) -> Products:
         (d, q), kind = basis.shape, Products.of_all if self.method == "opg" else Products.of_indices
