@@ -136,7 +136,8 @@ def test_tasks_have_readable_names(client, store):
 
 def test_what_workers_import_leaves_out_scikit_learn():
     script = (
-        "import sys, dasksdr._blocks.reading, dasksdr._blocks.kernel.binning, dasksdr._data.stores.store\n"
+        "import sys, dasksdr._blocks.reading, dasksdr._blocks.kernel.binning\n"
+        "import dasksdr._data.stores.store\n"
         "import dasksdr._fitting.survey.first_read\n"
         "assert not {'sklearn', 'scipy.stats', 'matplotlib'} & sys.modules.keys()"
     )

@@ -80,17 +80,18 @@ def test_planes_loss_and_score_follow_the_papers_equations(seed, d, spare, k, fu
     grid, fits = binning.grid, LocalFits(binning, binning([rows]))
     shares = node_shares(grid, rows.x[:d])
     regressors, spread = rows.x[: None if full else d].T, grid.bandwidth[0]
-    planes = binning.products.planes(fits.sums, spread, full)
+    planes = binning.products.planes(fits.sums, spread, fits.planes if full else None)
 
     loss, score = 0, np.zeros((d, d + spare))
     for at, kernel in enumerate(grid.blur(shares)[fits.nodes] * rows.weight):
         ridge = RIDGE_ROWS * spread**2 * (kernel @ rows.weight) / kernel.sum()
         share = fits.planes.trust[at] * (shares[fits.nodes[at]] @ rows.weight) / kernel.sum()
         for j, y in enumerate(rows.y * binning.scale):
-            slope = naive.local_plane(regressors, y, 0, kernel, ridge)[1]
-            assert_allclose(planes.slopes[at, j], slope, atol=1e-7)
             level, slope = naive.local_plane(rows.x[:d].T, y, 0, kernel, ridge)
             residual = y - level - slope @ rows.x[:d]
+            change = naive.local_plane(regressors, residual, 0, kernel, ridge)[1] * full
+            assert_allclose(planes.slopes[at, j, :d], slope + change[:d], atol=1e-7)
+            assert_allclose(planes.slopes[at, j, d:], change[d:], atol=1e-7)
             loss += share * kernel @ residual**2
             score[:, d:] += share * np.outer(slope, rows.x[d:] @ (kernel * residual))
 

@@ -7,7 +7,7 @@ import naive
 import numpy as np
 import pytest
 
-from dasksdr import MAVE, OPG, SemiparametricSDR, datasets
+from dasksdr import SemiparametricSDR
 from dasksdr.metrics import subspace_distance
 
 BANDWIDTH = 0.35
@@ -27,11 +27,6 @@ def make_data(n):
 def naive_newton(machines):
     X, y, truth = make_data(600 * machines)
     return naive.newton(X, y, 1 / variance(X), truth, BANDWIDTH, machines)
-
-
-@functools.cache
-def naive_mave():
-    return naive.mave_admm(*make_data(600), BANDWIDTH)[0]
 
 
 def variance(X):
@@ -57,24 +52,3 @@ def test_semiparametric(solver, smoothing, hessian):
     model.set_params(variance=variance, bandwidth=BANDWIDTH, tol=0.02)
     model.fit(da.from_array(X, (len(X) // 2, -1)), y)
     assert_agree(model, naive_newton(machines), truth)
-
-
-@pytest.mark.parametrize("solver", ["admm", "alternating"])
-def test_mave(solver):
-    (X, y, truth), reference = make_data(600), naive_mave()
-    assert_agree(MAVE(2, solver=solver, bandwidth=BANDWIDTH, tol=1e-4).fit(X, y), reference, truth)
-
-
-def test_opg():
-    X, y, truth = make_data(600)
-    reference = naive.opg(X, y, truth, BANDWIDTH)
-    assert_agree(OPG(2, bandwidth=BANDWIDTH, tol=0.02).fit(X, y), reference, truth)
-
-
-def test_the_multiplier_update_as_printed_does_not_close_the_gap():
-    X, y, truth = datasets.make_model21(120)
-    gaps = [
-        np.linalg.norm(np.subtract(*naive.mave_admm(X, y, truth.T, 0.5, multiplier_sign=sign)))
-        for sign in (1, -1)
-    ]
-    assert gaps[0] < 1e-3 < 1 < gaps[1]

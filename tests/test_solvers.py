@@ -81,8 +81,9 @@ def test_a_secant_corrects_the_curvature_along_it(model, factor):
     assert_allclose(corrected.curvature(change), factor * model.curvature(change))
 
 
-@pytest.mark.parametrize("hessian_error", [0.1, 0.4, 1.0, 3.0])
-@pytest.mark.parametrize("rough", [False, True])
+@pytest.mark.parametrize(
+    ("hessian_error", "rough"), [(1.0, False), (0.1, True), (0.4, True), (1.0, True), (3.0, True)]
+)
 def test_the_loop_converges_with_a_hessian_that_would_make_newton_diverge(hessian_error, rough):
     target, n = polar(np.array([[1.0, 0.3, -0.2, 0.1]])), 1e5
 

@@ -12,7 +12,6 @@ from .wald_tables import critical_value
 
 Anchors = Sequence[str | int] | None
 
-
 @dataclass(frozen=True)
 class Loadings:
     """Arrays are (components, features shown), per standard deviation."""

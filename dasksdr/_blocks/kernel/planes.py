@@ -86,12 +86,20 @@ class Products:
         products[-1] = np.square(weight)
         return products.T
 
-    def planes(self, sums: np.ndarray, spread: float | np.ndarray, full: bool = False) -> Planes:
-        """In the indices, or if `full` in all the features. `spread` is the kernel's."""
-        regressors = np.append(np.arange(1, 1 + self.d), self.others[: None if full else 0])
+    def planes(
+        self, sums: np.ndarray, spread: float | np.ndarray, around: Planes | None = None
+    ) -> Planes:
+        """In the indices, under a kernel of this spread; or in all the features, `around` those.
+
+        A feature that is constant near a centre, such as a dummy, then keeps the slope that the
+        plane in the indices gives it.
+        """
+        regressors = np.append(np.arange(1, 1 + self.d), self.others[: None if around else 0])
         terms = np.concatenate([[0], regressors, 1 + self.d + np.arange(self.k)])
         ridge = RIDGE_ROWS * np.square(spread) * np.ones(len(regressors))
         residual = np.zeros((len(sums), self.k, len(terms)))
+        if around:
+            residual[:, :, 1 : 1 + self.d] = -around.slopes
         _planes(sums, self.channels[np.ix_(terms, terms)].ravel(), ridge, residual)
         rows = np.square(sums[:, 0]) / (sums[:, -1] + 1e-300)
         return Planes(terms, residual, np.clip(rows / (len(regressors) + 1) - 1, 0, 1))
@@ -138,6 +146,7 @@ def _add_products(nodes: Nodes, shares: In2, terms: In2, weight: In1, sums: Out2
 
 @kernel
 def _planes(sums: In2, channels: Integers, ridge: In1, residual: Out3) -> None:
+    """The ridge shrinks the slopes towards those that `residual` comes with."""
     k, m = residual.shape[1:]
     system = np.empty((m - k, m))
     for centre in range(len(sums)):
@@ -149,6 +158,8 @@ def _planes(sums: In2, channels: Integers, ridge: In1, residual: Out3) -> None:
         for a in range(m - k):
             for b in range(a, m):
                 system[a, np.uint64(b)] = sums[centre, np.uint64(channels[np.uint64(a * m + b)])]
+            for j in range(k if a else 0):
+                system[a, m - k + j] -= typical * ridge[a - 1] * residual[centre, j, a]
         # Gaussian elimination on the upper triangle. The ridge keeps the pivots positive.
         for a in range(m - k):
             if a:

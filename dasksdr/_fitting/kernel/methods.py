@@ -76,7 +76,7 @@ def mave_hessian(fits: LocalFits, rows: Sample) -> np.ndarray:
 def opg_equations(fits: LocalFits) -> tuple[np.ndarray, np.ndarray]:
     """A score and a Hessian whose step is the power method's on the gradients' outer product."""
     binning, d, others = fits.binning, fits.binning.products.d, fits.binning.others
-    planes = binning.products.planes(fits.sums, binning.grid.bandwidth.min(), full=True)
+    planes = binning.products.planes(fits.sums, binning.grid.bandwidth.min(), fits.planes)
     outer = _outer(planes.slopes, planes.trust * fits.mass)
     return outer[:d, d:] @ others, kron(outer[:d, :d], others.T @ others)
 

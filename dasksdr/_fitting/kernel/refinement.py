@@ -81,8 +81,13 @@ def fit_kernel_model(found: Survey, settings: Settings, method: Method) -> Fit:
 
 def _refitted(problem: Problem, state: State, point: Parameters) -> Parameters:
     """The best smooth link on the directions of `point`."""
-    sums = problem.link_sums(point, problem.eta(point))
-    return retune(problem, state.prior, state.evaluation(point, sums), steps=1).held.parameters
+    for _ in range(2):
+        sums = problem.link_sums(point, problem.eta(point))
+        state = retune(problem, state.prior, state.evaluation(point, sums)).held
+        known, point = len(point.basis), state.parameters
+        if len(point.basis) <= known:  # or else further functions have joined, at zero
+            break
+    return point
 
 
 def _spread(problem: Problem, point: Parameters) -> Spread:

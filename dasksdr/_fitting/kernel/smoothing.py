@@ -16,6 +16,7 @@ from ..._blocks.spread import Range
 from ..._solvers.quadratic import Quadratic, polar
 from ..index.linalg import complement, kron
 from ..index.loop import Descent, Move, Record, Stopping, descend
+from ..index.plan import FLAT_BANDWIDTH
 from ..index.problem import Problem, State
 from ..index.settings import Settings
 from ..survey.first_read import Survey
@@ -72,13 +73,13 @@ class Smoothing:
             weights = np.hstack([bound(tile.x, tile.z) for tile in sample.tiles])
             pilot = pilot.with_weight(sample.weight * weights)
             tuning = pilot.head(n_rows)
-        if settings.bandwidth is None:
+        if settings.bandwidth is None and not state.parameters.is_flat:
             gradient = basis @ directions.T @ gradient
             window = shaped(basis, gradient, precision * tuning.sample.weight)
             growth = len(pilot) / len(tuning) * tuning.design_effect / pilot.design_effect
             window = cross_validate(tuning, window).for_more_rows(growth)
         else:
-            window = Window(basis, np.full(len(basis), settings.bandwidth))
+            window = Window(basis, np.full(len(basis), settings.bandwidth or FLAT_BANDWIDTH))
         return cls(method, settings, state, pilot, bound, window)
 
     def on_pilot(self, stopping: Stopping) -> Descent[Smoothed]:

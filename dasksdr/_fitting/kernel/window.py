@@ -9,11 +9,10 @@ from ..._blocks.kernel.binning import Binning
 from ..._blocks.kernel.grid import Extent
 from ..._blocks.kernel.planes import Products
 from ..._solvers.quadratic import leading
+from ..index.plan import FLAT_BANDWIDTH
 from ..index.problem import Problem
 from ..selection.held_out import Folds
 
-# Beyond this the kernel covers all the data, and the link is a plane.
-MAX_BANDWIDTH = 4.0
 SEARCH_FACTOR = 1.5
 # The kernel is at most this many times longer than wide. More would blur interactions away.
 MAX_ELONGATION = 3.5
@@ -68,7 +67,7 @@ def cross_validate(problem: Problem, window: Window) -> Window:
         errors = planes.trust @ products.squared_errors(held_out, planes)
         return errors / trusted**2 if trusted > 0 else np.inf
 
-    best, widest = 0, np.log(MAX_BANDWIDTH / guess.min()) / np.log(SEARCH_FACTOR)
+    best, widest = 0, np.log(FLAT_BANDWIDTH / guess.min()) / np.log(SEARCH_FACTOR)
     finest = extent.grid(guess / 1e4, most).bandwidth[0]
     while guess[0] * SEARCH_FACTOR**best > finest and loss(best - 1) < loss(best):
         best -= 1
