@@ -106,9 +106,9 @@ class Smoothing:
         def evaluate(basis: np.ndarray, _: Smoothed | None, rounds: list[Record]) -> Smoothed:
             self.settings.announce(f"round {len(rounds) + 1}")
             binning, axes = self._binning(grid, basis), turned(self.state, basis).directions
-            sums, ends = found.rows.reduce(BinningRound(standardise, binning, axes), name="round")
-            smoothed = self._smoothed(LocalFits(binning, sums), found.n_samples, halves)
-            return smoothed._replace(ends=ends)
+            read: Any = found.rows.reduce(BinningRound(standardise, binning, axes), name="round")
+            smoothed = self._smoothed(LocalFits(binning, read.sums), found.n_samples, halves)
+            return smoothed._replace(ends=read.ends)
 
         measure = partial(self._contraction, halves) if self.method == "mave" else None
         return descend(evaluate, self.settings.step, start, self.settings.stopping, measure)
