@@ -75,8 +75,7 @@ def moments(X: np.ndarray, weight: np.ndarray | None = None, *, diagonal: bool =
     sums, squares = np.zeros(p), np.zeros(p if diagonal else (p, p))
     if total == 0:
         return Moments(0.0, sums, squares)
-    # Any origin near the mean prevents cancellation. This one is exact for a constant column.
-    origin = X[0] + (X[:: n // 64 + 1] - X[0]).mean(axis=0)
+    origin = origin_of(X)
     for rows, tile in centred_tiles(X, origin):
         root = np.ones(len(tile)) if weight is None else np.sqrt(weight[rows])
         if weight is not None:
@@ -85,6 +84,16 @@ def moments(X: np.ndarray, weight: np.ndarray | None = None, *, diagonal: bool =
         squares += np.einsum("ij,ij->j", tile, tile) if diagonal else tile.T @ tile
         if not np.isfinite(sums).all():
             break  # the result already shows that there are bad values
+    return about_mean(total, origin, sums, squares)
+
+
+def origin_of(X: np.ndarray) -> np.ndarray:
+    """Any origin near the mean prevents cancellation. This one is exact for a constant column."""
+    return X[0] + (X[:: len(X) // 64 + 1] - X[0]).mean(axis=0)
+
+
+def about_mean(total: float, origin: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> Moments:
+    """From weighted sums about the origin. The `squares` are overwritten."""
     shift = sums / total
-    squares -= shift * sums if diagonal else total * np.outer(shift, shift)
+    squares -= shift * sums if squares.ndim == 1 else total * np.outer(shift, shift)
     return Moments(total, origin + shift, squares)

@@ -5,8 +5,9 @@ rows. The shift keeps that positive, so that every row counts. It is known only 
 read, which therefore keeps the two terms apart.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,18 @@ class ColumnSums(NamedTuple):
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
-    def of(cls, block: Block) -> "ColumnSums":
-        multipliers = np.ones(len(block)), np.ascontiguousarray(block.y[:, 0])
-        sums = np.array([_sums(block, multiplier) for multiplier in multipliers])
+    def of(cls, block: Block, known: Sequence[np.ndarray | None] = ()) -> "ColumnSums":
+        """The sums of X and then of y may be `known` already."""
+        y = np.ascontiguousarray(block.y[:, 0])
+        sums = np.hstack(
+            [
+                [np.ones(len(y)) @ values, y @ values] if own is None else own
+                for values, own in zip_longest(_columns(block), known)
+            ]
+        )
         step = len(block) // 64 + 1
         few = np.abs(np.hstack(_columns(block.take(slice(None, None, step)))))
-        sizes = step * np.abs([multiplier[::step] for multiplier in multipliers]) @ few
+        sizes = step * np.array([few.sum(axis=0), np.abs(y[::step]) @ few])
         return cls(sums, sizes + np.abs(sums))
 
 
@@ -56,7 +63,8 @@ class Fingerprint:
 
     @np.errstate(over="ignore", invalid="ignore")
     def measure(self, block: Block) -> np.ndarray:
-        sums = _sums(block, block.y[:, 0] - self.shift)
+        multiplier = block.y[:, 0] - self.shift
+        sums = np.concatenate([multiplier @ values for values in _columns(block)])
         if np.any(~np.isfinite(sums) & np.isfinite(self.tolerance)):
             raise self.error()  # at once, as the kernels take only finite values
         return sums
@@ -72,7 +80,3 @@ class Fingerprint:
 def _columns(block: Block) -> list[np.ndarray]:
     others = [values for values in (block.weight, block.groups) if values is not None]
     return [block.X, block.y, *(np.asarray(values, np.float64)[:, None] for values in others)]
-
-
-def _sums(block: Block, multiplier: np.ndarray) -> np.ndarray:
-    return np.concatenate([multiplier @ values for values in _columns(block)])

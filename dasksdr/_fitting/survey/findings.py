@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._blocks.moments import Moments, Range, moments
+from ..._blocks.moments import Moments, Range
+from ..._blocks.scan import Scan, scan
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import ColumnSums
 from ..._data.graph.reduction import add_up
@@ -54,29 +55,28 @@ class Inspector:
         block = zero_cells(absent, block)
         picked, _ = self.sampler.pick(block.chunk)
         faults, usable = Faults(), block
-        X, y = self._moments(block)
+        X, y = self._scan(block)
         # Finite moments prove that all values are finite, so a clean block is never searched.
         if not (
-            X.is_finite()
-            and y.is_finite()
+            X.moments.is_finite()
+            and y.moments.is_finite()
             and (block.weight is None or np.all(block.weight > 0))
             and (block.groups is None or np.all(block.groups != MISSING_GROUP))
         ):
             faults, mask = find_faults(block)
             picked, usable = (np.cumsum(mask) - 1)[picked[mask[picked]]], block.take(mask)
-            X, y = self._moments(usable)
-        sums = ColumnSums.of(usable) if self.lazy else None
-        y_range = Range.of(usable.y)
+            X, y = self._scan(usable)
+        sums = ColumnSums.of(usable, (X.sums, y.sums)) if self.lazy else None
         if self.classes is True and not usable.y_levels:
             usable = self._with_labels(usable)
         factors = factors_of(usable)
         everything = len(picked) == len(usable)
-        totals = level_moments(usable, factors, X)
+        totals = level_moments(usable, factors, X.moments)
         found = Findings(
             totals,
-            y,
-            Range.of(usable.X),
-            y_range,
+            y.moments,
+            X.range,
+            y.range,
             all_levels(usable),
             faults,
             sums,
@@ -96,9 +96,10 @@ class Inspector:
         extras = [kept for part in found.extras for kept in self.extras.offer(part, found.X)]
         return found._replace(extras=[join_blocks(extras)] if extras else [])
 
-    def _moments(self, block: Block) -> tuple[Moments, Moments]:
-        X = moments(block.X, block.weight, diagonal=self.diagonal)
-        return X, moments(block.y, block.weight)
+    def _scan(self, block: Block) -> tuple[Scan, Scan]:
+        first = np.ascontiguousarray(block.y[:, 0])
+        X = scan(block.X, block.weight, first, diagonal=self.diagonal)
+        return X, scan(block.y, block.weight, first)
 
     def _check_takes_labels(self, block: Block) -> None:
         column, levels = next(iter(block.y_levels.items()))
