@@ -21,6 +21,8 @@ ROOM = 2.2
 MAX_FUNCTIONS, MAX_COEFFICIENTS = 400, 1200
 ROUGH = Stopping(max_rounds=6, tol=1.0)
 MAX_PASSES = 8
+# A scoring step has failed if the deviance is this share over what it promised.
+MISSED, MAX_SCORINGS, MAX_HALVINGS = 0.03, 8, 20
 # In noise variances for each angle, of which chance gives one.
 WORTH_TURNING = 4.0
 # Until the other loadings have settled, the prior on rare ones is this much stronger. Otherwise
@@ -98,7 +100,41 @@ def relinked(
     dispersion = max(sums.squares.sum() / sums.information.sum(), MIN_DISPERSION)
     at = State(point, prior, dispersion).evaluation(point, sums)
     at = State(point, prior, problem.dispersion(at)).evaluation(point, sums)
-    return retune(problem, prior, at, steps).held
+    return scored(problem, retune(problem, prior, at, steps))
+
+
+def scored(problem: Problem, found: Retuned) -> State:
+    """With the best link on the same directions.
+
+    One step finds it only for least squares. Where rows have little working weight, a step can
+    throw them anywhere, so it is halved and repeated until the deviance is about as promised.
+    """
+    state, at = found.held, found.at
+    if problem.likelihood.family.name == "gaussian":
+        return state
+    start, size = found.state(at.parameters).parameters, len(at.link_step)
+
+    def evaluated(point: Parameters) -> Evaluation:
+        return state.evaluation(point, problem.sums(point, hessian=False))
+
+    for _ in range(MAX_SCORINGS):
+        step, sums = at.link_step, at.sums
+        promised = sums.deviance - step @ (2 * sums.score[:size] - sums.gram[:size, :size] @ step)
+        best = evaluated(state.parameters)
+        if best.sums.deviance < promised + MISSED * abs(promised):
+            break
+        for _ in range(MAX_HALVINGS):
+            middle = (start.coefficients + best.parameters.coefficients) / 2
+            shorter = evaluated(replace(start, coefficients=middle))
+            if shorter.loss >= best.loss < np.inf:
+                break
+            best = shorter
+        start, size = best.parameters, best.parameters.coefficients.size
+        at = state.evaluation(start, problem.link_sums(start, problem.eta(start)))
+        state = state._replace(parameters=replace(start, coefficients=at.best_coefficients))
+    else:
+        state = state._replace(parameters=start)
+    return state
 
 
 def released(problem: Problem, state: State) -> State:
@@ -127,9 +163,12 @@ def settle(
     """Alternate directions, penalty and axes: with little noise, each lets the others get finer."""
     for _ in range(passes):
         descent = problem.descend(state, rough)
-        before, found = descent.last, retune(problem, state.prior, descent.last)
-        state, free = found.held, replace(found.at, may_turn=True)
-        if free.turns.size and free.turn_gain > WORTH_TURNING * free.turns.shape[1]:
+        # Far from the optimum, only least squares can tell what the coefficients will be.
+        foreseen = descent.converged or problem.likelihood.family.name == "gaussian"
+        before, found = descent.last, retune(problem, state.prior, descent.last, 2 * foreseen)
+        state = found.held if foreseen else scored(problem, found)
+        free = replace(found.at, may_turn=True)
+        if foreseen and free.turns.size and free.turn_gain > WORTH_TURNING * free.turns.shape[1]:
             # The link on turned axes is far from linear in the turn, so it is fitted afresh.
             directions = free.move(newton_step(free.model)).point.directions
             state = relinked(problem, directions, problem.eta(state.parameters), 1, found.prior)
