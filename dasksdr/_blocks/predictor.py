@@ -170,9 +170,19 @@ class Design:
         if len(weight) == 1:
             return gram_of(self.by_row(np.sqrt(weight)))
         gram = np.zeros((self.parameters.size,) * 2)
+        k, width = self.parameters.coefficients.shape
+        # The outputs share the directions. If those are most of the cost, they are done once.
+        once = k > 2 and self.parameters.directions.size > 3 * width
         for output, root in enumerate(np.sqrt(weight)):
             positions, rows = self.of_output(output, root)
-            gram[np.ix_(positions, positions)] += gram_of(rows)
+            if once:
+                own = slice(output * width, (output + 1) * width)
+                gram[own, positions] = rows[:width] @ rows.T
+                gram[positions, own] = gram[own, positions].T
+            else:
+                gram[np.ix_(positions, positions)] += gram_of(rows)
+        if once:
+            gram[k * width :, k * width :] = self._gram_of_directions(weight)
         if coupling is not None:
             gram -= gram_of(self.by_row(coupling))
         return gram
@@ -195,6 +205,14 @@ class Design:
             for a, b in combinations_with_replacement(range(d), 2):
                 within[a, :, b] = within[b, :, a] = (x * bends[a, b]) @ x.T
         return np.vstack([mixed.reshape(k * width, d * q), within.reshape(d * q, d * q)])
+
+    def _gram_of_directions(self, weight: np.ndarray) -> np.ndarray:
+        x, (d, q) = self.x, self.parameters.directions.shape
+        gram, pulls = np.empty((d, q, d, q)), self.gradient * weight[:, None]
+        for a, b in combinations_with_replacement(range(d), 2):
+            shared = np.einsum("kn,kn->n", pulls[:, a], self.gradient[:, b])
+            gram[a, :, b] = gram[b, :, a] = (x * shared) @ x.T
+        return gram.reshape(d * q, d * q)
 
     def _stack(self, factors: np.ndarray, pull: np.ndarray) -> np.ndarray:
         """The terms times each of the factors, and then pull ⊗ x."""
