@@ -47,7 +47,6 @@ from .wording import printable
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 
-_FOR_WIDE_DATA = "SparseSemiparametricSDR or LassoSIR, which select features"
 _TIE = 1e-3  # loadings within this share of each other count as equally large
 
 
@@ -299,11 +298,22 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         self._check_width(p)
 
+    @property
+    def _for_wide_data(self) -> str:
+        """What takes this estimator's y with any number of features."""
+        if self._censored:
+            return "fewer features, such as their leading principal components"
+        labels = " (for class labels, SDRClassifier)" if self._classes else ""
+        return (
+            f"SemiparametricSDR{labels}, which shrinks the loadings, or SparseSemiparametricSDR "
+            "or LassoSIR, which select features"
+        )
+
     def _check_width(self, p: int) -> None:
         if self._dense and not self._shrinks and p > self._max_dense_features:
             raise ValueError(
                 f"{type(self).__name__} takes at most {self._max_dense_features:,} features, but "
-                f"X has {p:,}, counting any factors' levels. Use {_FOR_WIDE_DATA}."
+                f"X has {p:,}, counting any factors' levels. Use {self._for_wide_data}."
             )
 
     def _check_length(self, found: Survey) -> None:
@@ -317,7 +327,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"Too few rows: {type(self).__name__} needs at least {needed:,} here, but "
                 f"n_samples={found.n_samples}{dropped}. Add rows"
-                + (f", or use {_FOR_WIDE_DATA}." if dense else ".")
+                + (f", or use {self._for_wide_data}." if dense else ".")
             )
 
     def _whiten(self, found: Survey) -> Whitening:

@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from ..._blocks.basis import Basis
 from ..._blocks.predictor import Parameters
 from ..._solvers.quadratic import leading
+from ..index.prior import LINEAR_VARIANCE
 from ..index.problem import Problem, State
 from ..selection.flat import fit_null
 from ..selection.held_out import Comparison, Folds
@@ -156,6 +157,12 @@ class Ascent:
         """The share of the held-out deviance explained by the best model, and by the GLM."""
         total = self.null.loss + 1e-300
         return 1 - self.best.loss / total, 1 - self.glm.loss / total
+
+    def explained_unshrunken(self) -> float:
+        """The same for the GLM with only the prior that keeps separated classes finite."""
+        typical = np.exp(np.log(self.ridge.span.variances[-1]).mean())
+        start = self.glm.solution._replace(penalty=typical / LINEAR_VARIANCE)
+        return 1 - self.ridge.solve(start, FINE).loss / (self.null.loss + 1e-300)
 
     def table(self) -> pd.DataFrame:
         total, r_squared = self.null.loss + 1e-300, self.judge.r_squared

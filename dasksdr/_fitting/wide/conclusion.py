@@ -58,7 +58,7 @@ def shrunken_fit(
         reason="tol" if remaining <= max(settings.stopping.tol, 1e-3) else "max_iter",
         pilot_rounds=[],
         rounds=[Record(len(rows), step.loss / len(rows), remaining, np.nan, True)],
-        shrinkage=_description(found, scaling, ascent, step),
+        shrinkage=_description(scaling, ascent, step),
     )
 
 
@@ -69,11 +69,13 @@ def _with_features(controls: Coordinates, directions: np.ndarray, mean: np.ndarr
     return Coordinates(np.arange(len(mean)), mean, matrix, len(directions), controls.n_controls)
 
 
-def _description(found: Survey, scaling: Scaling, ascent: Ascent, step: Step) -> str:
+def _description(scaling: Scaling, ascent: Ascent, step: Step) -> str:
     ridge, p = ascent.ridge, len(np.unique(scaling.matrix.indices))
     solved = step.solved if step.d else ascent.glm
+    # Directions that were learned from y have used degrees of freedom that are not counted here.
+    freedom = f", which leaves about {ridge.freedom(solved):,.0f} degrees of freedom"
     return (
         f"A ridge on the loadings of {p:,} standardised columns{ridge.span.description}. "
-        f"Its penalty, chosen on {ridge.n_fits - 1} held-out folds, leaves about "
-        f"{ridge.freedom(solved):,.0f} degrees of freedom for {found.n_samples:,} rows."
+        f"Its penalty was chosen on {ridge.n_fits - 1} folds of held-out units"
+        f"{'' if ridge.span.own.size else freedom}."
     )

@@ -59,7 +59,7 @@ def principal_hessian(ridge: Ridge, solution: Solution) -> tuple[np.ndarray, flo
     p_values = []
     for tied, curvature in zip(loadings, curvatures, strict=True):
         squares = np.square(ridge.held_out(span.indices(tied[:1])))
-        sizes = curvature[:, ridge.folds, 0]
+        sizes = curvature[:, ridge.folds[0], 0]
         p_values.append(agreement(sample, left, sizes * (squares - squares.mean())))
     tied = loadings[np.argmin(p_values)]
     # One link is to serve all fits, so each turns to face the last.

@@ -1,5 +1,6 @@
 """Give every row of any block its fold, with whole units in each."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,9 @@ from ..survey.first_read import Survey
 
 # Few rows get more folds, so that each fit is nearly that of all the rows.
 FEW_ROWS, FOLDS_FOR_FEW, FOLDS_FOR_MANY = 1_000, 10, 5
+# A wide fit can interpolate a series. So its folds are whole stretches, and a fit also leaves out
+# this many runs on either side.
+GAP = 2
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,20 @@ class Dealer:
         )
 
     def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """The code of each row's unit, and its fold."""
+        """The code of each row's unit, and the fits (·, n) that leave it out, its fold's first."""
         codes = unit_codes(self.units, block)
+        if self.units.kind == "runs":
+            count = math.prod(self.units.counts)
+            near = np.clip(codes.astype(np.int64) + np.array([[0], [-GAP], [GAP]]), 0, count - 1)
+            return codes, near * self.n_folds // count
         known = pd.Index(self.codes).get_indexer(codes)
         drawn = (pd.util.hash_array(codes) % np.uint64(self.n_folds)).astype(np.int64)
-        return codes, np.where(known < 0, drawn, self.folds[known])
+        return codes, np.where(known < 0, drawn, self.folds[known])[None]
+
+
+def is_used(folds: np.ndarray, n_fits: int) -> np.ndarray:
+    """Whether each fit uses each row, as (F, n)."""
+    return np.all(folds[:, None] != np.arange(n_fits)[:, None], axis=0)
 
 
 def unit_codes(units: Units, block: Block) -> np.ndarray:
@@ -56,12 +69,13 @@ def units_of(found: Survey, pilot: Block, components: np.ndarray, residual: np.n
     A ridge can learn a row by heart, and its neighbours in a series with it. So residuals of a fit
     could hide dependence, and rows with identical features always go together.
     """
-    narrow = replace(pilot, X=np.ascontiguousarray(components.T))
+    twins = Units("repeated rows", tuple(range(pilot.X.shape[1])))
+    _, first, twin = np.unique(unit_codes(twins, pilot), return_index=True, return_inverse=True)
+    # Rounding leaves the components of identical rows apart.
+    narrow, distinct = replace(pilot, X=components.T.take(first[twin], axis=0)), len(first)
     units = find_units(narrow, residual, found.rows.shape, tuple(map(str, found.rows.dims)))
     if units.kind in ("groups", "runs"):
         return units
-    twins = Units("repeated rows", tuple(range(pilot.X.shape[1])))
-    distinct = len(np.unique(unit_codes(twins, pilot)))
     if len(pilot) == found.n_samples == distinct or distinct < min(MIN_UNITS, len(pilot) / 4 + 3):
         return Units()
     return twins

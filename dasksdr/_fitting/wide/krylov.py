@@ -18,7 +18,7 @@ from ..._blocks.sums import Likelihood
 from ..._data.graph.block import Block
 from ..survey.first_read import Survey
 from ..survey.pilot import PILOT_BYTES, PILOT_ROWS, lots
-from .dealing import Dealer
+from .dealing import Dealer, is_used
 from .ridge import Solution, along_indices, predictor
 from .scaling import Scaling
 from .span import Span
@@ -89,7 +89,7 @@ class Sweep:
     def _rows(self, block: Block) -> tuple[Sample, Sample]:
         """As they are, and once for each fit."""
         rows, fits = self.standardise(block), self.dealer.n_folds + 1
-        used = self.dealer(block)[1] != np.arange(fits)[:, None]
+        used = is_used(self.dealer(block)[1], fits)
         return rows, replace(Sample.joined([rows] * fits), weight=(used * rows.weight).ravel())
 
     def _indices(self, directions: np.ndarray, block: Block) -> np.ndarray:
@@ -156,7 +156,7 @@ def learn_span(
         f", within {len(principal)} principal and {len(own)} partial least squares directions",
     )
     starts = None if init is None else sample.x[len(principal) :]
-    return Gathering(replace(sample, x=sample.x[:0]), np.concatenate(folds), span, starts)
+    return Gathering(replace(sample, x=sample.x[:0]), np.hstack(folds), span, starts)
 
 
 def _outside(vectors: np.ndarray, principal: np.ndarray, earlier: np.ndarray) -> np.ndarray:

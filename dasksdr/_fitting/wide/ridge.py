@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from ..._blocks.families import Working
 from ..._blocks.predictor import Design, Parameters, Sample
 from ..index.problem import Problem
+from .dealing import is_used
 from .span import Span
 
 # Neighbouring penalties differ by this factor.
@@ -71,7 +72,7 @@ def along_indices(gradient: np.ndarray, factor: np.ndarray) -> np.ndarray:
 class Ridge:
     problem: Problem  # without features
     span: Span
-    folds: np.ndarray  # (n,) the fit that leaves each row out
+    folds: np.ndarray  # (·, n) the fits that leave each row out, of which the first predicts it
 
     @property
     def n_fits(self) -> int:
@@ -81,17 +82,18 @@ class Ridge:
     def training(self) -> Sample:
         """The rows once for each fit, without weight where it leaves them out."""
         rows = Sample.joined([self.problem.sample] * self.n_fits)
-        used = self.folds != np.arange(self.n_fits)[:, None]
-        return replace(rows, weight=rows.weight * used.ravel())
+        return replace(rows, weight=rows.weight * is_used(self.folds, self.n_fits).ravel())
 
     @cached_property
     def _terms(self) -> np.ndarray:
-        return np.vstack([np.ones(len(self.folds)), self.problem.sample.z])
+        return np.vstack([np.ones(len(self.problem)), self.problem.sample.z])
 
     def held_out(self, values: np.ndarray) -> np.ndarray:
         """Each row's values (·, n) from the fit that left it out, given (·, F, n) or (·, F·n)."""
-        n = len(self.folds)
-        return values.reshape(len(values), self.n_fits * n).take(self.folds * n + np.arange(n), 1)
+        n = len(self.problem)
+        return values.reshape(len(values), self.n_fits * n).take(
+            self.folds[0] * n + np.arange(n), 1
+        )
 
     def eta(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """In every fit, as (k, F·n), and the link's gradient."""
@@ -143,7 +145,7 @@ class Ridge:
     def _objective(self, solution: Solution) -> tuple[float, np.ndarray]:
         """And minus half its gradient."""
         eta, gradient = self.eta(solution)
-        working, shape = self.working(eta), (self.n_fits, len(self.folds))
+        working, shape = self.working(eta), (self.n_fits, len(self.problem))
         pull = along_indices(gradient, working.residual).reshape(solution.d, *shape)
         shrinking = solution.penalty * solution.loadings
         score = np.append(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,12 @@ UNIT_DIRECTIONS = 10
 SCREENS = 1, 4, 16
 
 
-def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Fit:
+class Shrunken(NamedTuple):
+    fit: Fit
+    ascent: Ascent
+
+
+def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Shrunken:
     """On these columns as the features, all of which vary."""
     settings.announce("shrinking on the pilot")
     standardise, scaling = prepare_controls(found, settings), Scaling.of(found, features)
@@ -70,7 +76,7 @@ def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Fit
         ascent = _on_all_rows(found, settings, scaling, standardise, dealer, span, ascent)
     has_twins = len(np.unique(codes)) < len(codes) or units.kind != "repeated rows"
     standardise = replace(standardise, units=units) if has_twins else standardise
-    return shrunken_fit(found, settings, scaling, standardise, ascent)
+    return Shrunken(shrunken_fit(found, settings, scaling, standardise, ascent), ascent)
 
 
 def _on_all_rows(

@@ -27,7 +27,7 @@ def fit_at_any_width(found: Survey, settings: Settings) -> Fit:
     must = found.covariance is None or q > MAX_FEATURES or n - len(settings.controls) < TOO_FEW * q
     if q and must:
         _check_settings(settings, n, q)
-        return fit_shrunken(found, settings, features)
+        return fit_shrunken(found, settings, features).fit
     if (
         slopes < FEW_SLOPES
         or len(found.pilot) < n
@@ -35,11 +35,15 @@ def fit_at_any_width(found: Survey, settings: Settings) -> Fit:
         or _unshrunken_only(settings)
     ):
         return fit_index_model(found, settings)
-    shrunken = fit_shrunken(found, settings, features)
+    shrunken, ascent = fit_shrunken(found, settings, features)
     if slopes > MANY_SLOPES and n < FEW * slopes:
         return shrunken
     plain = fit_index_model(found, settings)
-    gain, rest = shrunken.held_out[0] - plain.held_out[0], 1 - plain.held_out[0]
+    explained = plain.held_out[0]
+    if found.classes is not None and plain.model.parameters.is_flat:
+        # Its folds are refitted by one step, which does not undo a separation of the classes.
+        explained = min(explained, ascent.explained_unshrunken())
+    gain, rest = shrunken.held_out[0] - explained, 1 - explained
     is_better = gain > max(MIN_GAIN_OF_REST * rest, MIN_GAIN_OF_ALL) or not len(plain.directions)
     return shrunken if len(shrunken.directions) and is_better else plain
 
