@@ -128,6 +128,17 @@ def test_it_is_displayed_and_drawn(case, name):
     plt.close("all")
 
 
+@pytest.mark.parametrize("name", ["d0", "d2", "sparse"])
+def test_what_needs_more_than_was_saved_says_to_refit(case, name):
+    model, expected = case(name)
+    for method in model.effects, model.predict_interval, lambda X: model.control_summary():
+        with pytest.raises(ValueError, match="Refit"):
+            method(expected["X"])
+    if name != "d0":
+        with pytest.raises(ValueError, match="Refit"):
+            model.feature_tests({"both": model.anchors_})
+
+
 def test_only_known_classes_are_built(folder, tmp_path):
     dataset = read_model(folder / "SIR")
     write_model(dataset.assign_attrs(state='{"mean_": {"type": "Path"}}'), tmp_path / "model")

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from dataclasses import fields, is_dataclass, replace
@@ -121,6 +122,14 @@ def test_the_schema_lists_every_field():
             assert set(record.fields.split()) == {field.name for field in fields(record.kind)}
 
 
+@pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if hasattr(kind, "effects")])
+def test_effects_and_intervals_are_kept(fitted, reload, kind):
+    model, loaded = fitted[kind], reload(fitted[kind])
+    assert_same(loaded.effects(X), model.effects(X))
+    if hasattr(model, "predict_interval"):
+        assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+
+
 def test_a_new_process_gives_identical_results(fitted, tmp_path):
     script = (
         "import pickle, sys, dasksdr\n"
@@ -182,6 +191,12 @@ def test_no_response_or_index_can_be_read_back(model, y):
     for values in y, standardised, link.outcome.family.link(working), indices, X:
         assert not holds_any(model, values)
     assert holds_any(model, link.limits.link)  # so the search does find what is there
+
+
+@pytest.mark.parametrize("subspace", ["proportional", "central"])
+def test_no_time_can_be_read_back(subspace):
+    y = outcome(dasksdr.SurvivalSDR)
+    assert not holds_any(dasksdr.SurvivalSDR(1, subspace=subspace).fit(X, y), y.time)
 
 
 def test_a_store_is_small_and_plain_xarray_opens_it(fitted, tmp_path):
@@ -311,6 +326,9 @@ def test_the_link_does_not_depend_on_the_constants_of_a_fit(fitted, path, monkey
     model.save(path)
     monkeypatch.setattr("dasksdr._blocks.basis.REACH", 1.0)
     assert_array_equal(dasksdr.load(path).predict(X), expected)
+    interval = dasksdr.load(path).predict_interval(X, kind="observation")
+    monkeypatch.setattr("dasksdr._model.noise.MISSES", np.array([1, 0.5]))
+    assert_array_equal(dasksdr.load(path).predict_interval(X, kind="observation"), interval)
     monkeypatch.setattr(schema, "MAX_DEGREE", old.degrees.max() - 1)
     with pytest.raises(ValueError, match="functions that are unknown"):
         dasksdr.load(path)
@@ -439,3 +457,18 @@ def test_a_url_with_storage_options(fitted, locked_url):
     assert_same(dasksdr.load(locked_url, storage_options={"token": "open"}), fitted[SIR])
     with pytest.raises(TypeError, match="token"):
         dasksdr.load(locked_url)
+
+
+def test_version_2_stays_readable(path):
+    shutil.unpack_archive(STORED / "models_v2.tar.xz", path, filter="data")
+    stored = json.loads((STORED / "models_v2.json").read_text())
+    assert stored["calls"].keys() == {folder.name for folder in path.iterdir()}
+    for name, calls in stored["calls"].items():
+        model = dasksdr.load(path / name)
+        rows = pd.DataFrame(stored["X"])[model.feature_names_in_]
+        for method, rest, expected in calls:
+            found = np.asarray(getattr(model, method)(*([] if rest is None else [rows, *rest])))
+            if found.dtype.kind in "OU":
+                assert found.tolist() == expected
+            else:
+                assert_allclose(found.tolist(), expected, 1e-6, 1e-9, err_msg=f"{name}.{method}")

@@ -4,7 +4,7 @@ Residuals are taken on a scale on which the family's noise is nearly symmetric, 
 keeps clear of the ends of y's range as the data do.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,7 +25,9 @@ class Noise:
     ramps: np.ndarray  # (ramps, 4)
     owners: np.ndarray  # (ramps,) the response of each
     knots: np.ndarray  # (responses, knots) values of η
-    quantiles: np.ndarray  # (responses, MISSES, 2, knots) of the residual over its spread
+    quantiles: np.ndarray  # (responses, misses, 2, knots) of the residual over its spread
+    misses: np.ndarray = field(default_factory=MISSES.copy)
+    max_ratio: float = MAX_RATIO
 
     def spread(self, response: int, eta: np.ndarray, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         ramps = self.ramps[self.owners == response]
@@ -34,12 +36,12 @@ class Noise:
         values = self.covariates[:, 1 : 1 + len(x)] @ x + self.covariates[:, :1] * eta
         if len(z):
             values += self.covariates[:, 1 + len(x) :] @ z
-        inverse = RampWeights(np.eye(len(values)), ramps, 0.0, -np.log(MAX_RATIO))(values, z[:0])
-        return 1 / np.maximum(inverse, 1 / MAX_RATIO)
+        weights = RampWeights(np.eye(len(values)), ramps, 0.0, -np.log(self.max_ratio))
+        return 1 / np.maximum(weights(values, z[:0]), 1 / self.max_ratio)
 
     def at_level(self, level: float) -> np.ndarray:
         """(responses, 3, knots): the median, and how far below and above it the interval ends."""
-        grid, wanted = -np.log(MISSES), -np.log1p(-level)
+        grid, wanted = -np.log(self.misses), -np.log1p(-level)
         # Past the last share the line goes on, which makes the tails exponential.
         left = min(np.searchsorted(grid, wanted, side="right"), len(grid) - 1) - 1
         step = (wanted - grid[left]) / (grid[left + 1] - grid[left])

@@ -118,7 +118,7 @@ RECORDS = {
         Model, "coordinates outcome parameters limits covariance n_units allowance noise"
     ),
     "Allowance": Record(Allowance, "basis covariance"),
-    "Noise": Record(Noise, "whole ends covariates ramps owners knots quantiles"),
+    "Noise": Record(Noise, "whole ends covariates ramps owners knots quantiles misses max_ratio"),
     "Coordinates": Record(Coordinates, "columns mean matrix n_features n_controls"),
     "Outcome": Record(Outcome, "family centre scale n_classes knots mixing unmixing clock"),
     "Clock": Record(Clock, "starts ends hazards ramps"),
