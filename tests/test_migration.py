@@ -122,6 +122,9 @@ def test_it_is_displayed_and_drawn(case, name):
     X, y = expected["X"][:100], expected["y"][-100:]
     assert model.score(X, y) > 0.5
     assert type(model).__name__ in model._repr_html_()
+    report = str(model.report())
+    assert "400" in report
+    assert "nan" not in report.lower().split()
     assert np.ravel(dasksdr.plot.link(model, X, y))[0].lines
     for draw in dasksdr.plot.loadings, dasksdr.plot.convergence:
         assert np.ravel(draw(model))[0].has_data()
@@ -131,6 +134,8 @@ def test_it_is_displayed_and_drawn(case, name):
 @pytest.mark.parametrize("name", ["d0", "d2", "sparse"])
 def test_what_needs_more_than_was_saved_says_to_refit(case, name):
     model, expected = case(name)
+    assert dasksdr.plot.effect(model, expected["X"], 0).lines  # with no band
+    plt.close("all")
     for method in model.effects, model.predict_interval, lambda X: model.control_summary():
         with pytest.raises(ValueError, match="Refit"):
             method(expected["X"])

@@ -125,6 +125,7 @@ def test_the_schema_lists_every_field():
 @pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if hasattr(kind, "effects")])
 def test_effects_and_intervals_are_kept(fitted, reload, kind):
     model, loaded = fitted[kind], reload(fitted[kind])
+    assert str(loaded.report()) == str(model.report())
     assert_same(loaded.effects(X), model.effects(X))
     if hasattr(model, "predict_interval"):
         assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))

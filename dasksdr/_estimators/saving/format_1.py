@@ -118,7 +118,8 @@ def _model(old: SimpleNamespace, mean: np.ndarray, n_groups: int) -> Model:
         directions = old.project.directions
         centre = old.project.offset[:, 0] - directions @ mean
         basis, limits = _link(old.link, centre)
-    d, columns = len(directions), np.flatnonzero(directions.any(axis=0))
+    d = len(directions)
+    columns = np.flatnonzero(directions.any(axis=0)) if d else np.arange(1)
     # The coordinates are the indices, and a blank one that stands for the rest of X.
     q = min(d + 1, p)
     matrix = np.eye(q, d) @ directions[:, columns]
