@@ -269,7 +269,7 @@ def test_effect_draws_the_mean_prediction_with_the_feature_set(cohort):
     ax = plot.effect(model, X, "dose")
     grid, means = line(ax, "Adjusted mean")
     assert_allclose(grid[[0, -1]], X["dose"].quantile([0.01, 0.99]))
-    expected = [model.predict_proba(X.assign(dose=dose))["yes"].mean() for dose in grid[::8]]
+    expected = [model.predict_proba(X.assign(dose=dose))[:, 1].mean() for dose in grid[::8]]
     assert_allclose(means[::8], expected)
     lower, upper = band(ax)[1]
     assert np.all((lower > 0) & (lower < means) & (means < upper))

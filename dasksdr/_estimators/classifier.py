@@ -87,15 +87,19 @@ class SDRClassifier(ClassifierMixin, IntervalSDR):
         self.random_state = random_state
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each of ``classes_``, in the kind of container that came in."""
+        """The probability of each of ``classes_``, in the kind of container that came in.
+
+        A pandas frame gives an array, which scikit-learn's scorers and calibrators need.
+        """
         check_is_fitted(self)
-        return self._map_rows(
+        probabilities = self._map_rows(
             X,
             partial(_probabilities, self.predictor_),
             name="probability",
             output_names=self.classes_,
             output_dim="class",
         )
+        return probabilities.to_numpy(copy=True) if isinstance(X, pd.DataFrame) else probabilities
 
     def predict(self, X: Any) -> Any:
         """The most probable label, in the kind of container that came in, and lazy if that was.

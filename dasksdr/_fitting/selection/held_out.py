@@ -64,7 +64,9 @@ class Folds:
             at = state.evaluation(point, others)
             refitted = at.move(newton_step(at.model)).point
             seen = running_total(ranges[:fold] + ranges[fold + 1 :] or ranges)
-            models.append((refitted, Limits(seen[0].ends, seen[1].ends)))
+            # The other folds may lack a rare class or event, and then put no bound on its link.
+            link = np.where(np.isfinite(seen[1].ends), seen[1].ends, [[-np.inf], [np.inf]])
+            models.append((refitted, Limits(seen[0].ends, link)))
         return Refits(state.evaluation(point, total), models)
 
     def predict(self, refits: Refits, within: np.ndarray | None = None) -> np.ndarray:
