@@ -80,3 +80,10 @@ def count_computes():
             yield counter
 
     return counting
+
+
+@pytest.fixture
+def small_pilot(monkeypatch):
+    """A pilot of 2,000 rows, so that a small table takes the path of a large one."""
+    monkeypatch.setattr("dasksdr._fitting.survey.pilot.PILOT_ROWS", 2_000)
+    monkeypatch.setattr("dasksdr._fitting.selection.choice.LADDER_ROWS", 1_000)

@@ -1,9 +1,52 @@
-"""The papers' equations written out with n × n kernels, as a check on the fast code.
+"""The penalised model and the papers' equations written out, as a check on the fast code.
 
-Bases are p × d here, as in the papers.
+The papers' have n × n kernels, and their bases are p × d. The model's also take complex parameters,
+so that they can be differentiated by a complex step.
 """
 
 import numpy as np
+from numpy.polynomial import Chebyshev
+
+
+def chebyshev_products(basis, indices):
+    """(functions, n), at indices (d, n)."""
+    v = (indices - basis.centre[:, None]) / basis.scale[:, None]
+    t = v / np.sqrt(1 + v**2)
+    products = np.ones((len(basis), indices.shape[1]), t.dtype)
+    for product, degrees in zip(products, basis.degrees, strict=True):
+        for axis in np.flatnonzero(degrees):
+            j = degrees[axis]
+            product *= Chebyshev.basis(j)(t[axis]) - basis.means[axis, j - 1]
+    return products
+
+
+def flattened(point):
+    return np.append(point.coefficients, point.directions)
+
+
+def predictor(theta, point, rows):
+    """η (k, n) = m(Wx) + γ'z + offset, for parameters laid out like those of `point`."""
+    coefficients, directions = np.split(theta, [point.coefficients.size])
+    indices = directions.reshape(point.directions.shape) @ rows.x
+    terms = [np.ones(len(rows)), rows.z, indices, chebyshev_products(point.basis, indices)]
+    eta = coefficients.reshape(point.coefficients.shape) @ np.vstack(terms)
+    return eta if rows.offset is None else eta + rows.offset
+
+
+def half_deviances(family, y, eta):
+    """(k or 1, n) minus the log likelihood, up to terms in y alone."""
+    if family == "multinomial":
+        eta = eta - eta.mean(axis=0)
+        return (np.log(np.exp(eta).sum(axis=0)) - (y * eta).sum(axis=0))[None]
+    if family == "gaussian":
+        return eta**2 / 2 - y * eta
+    return (np.exp(eta) if family == "poisson" else np.log(1 + np.exp(eta))) - y * eta
+
+
+def row_losses(theta, point, rows, likelihood):
+    """(n,) half of each row's weighted deviance, up to terms in y alone."""
+    losses = half_deviances(likelihood.family.name, rows.y, predictor(theta, point, rows))
+    return (likelihood.precision[: len(losses)] * losses).sum(axis=0) * rows.weight
 
 
 def gaussian_kernel(u, bandwidth):
