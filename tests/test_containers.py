@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 import zarr
@@ -210,6 +211,25 @@ def test_columns_selected_from_parquet(tmp_path, keep_chunks, count_computes):
     (block,) = blocks_of(as_rows(frame[["a", "month"]], frame.y))
     months = block.levels[1]
     assert_array_equal(months.labels[months.positions(block.X[:, 1])], wide.month)
+
+
+def test_the_rows_of_parquet_are_counted_from_one_column(tmp_path):
+    dd.from_pandas(FRAME, npartitions=3).to_parquet(tmp_path, compression=None)
+    frame = dd.read_parquet(tmp_path)
+    for selected in (frame[frame.y > 50], frame.repartition(npartitions=2), frame.dropna()):
+        (block,) = blocks_of(as_rows(selected[NAMES], selected.y))
+        assert_array_equal(block.X, selected[NAMES].compute())
+    # With the last feature's first page spoiled, only a real read fails.
+    file = tmp_path / "part.0.parquet"
+    column = pq.read_metadata(file).row_group(0).column(list(FRAME).index(NAMES[-1]))
+    with file.open("r+b") as spoiled:
+        spoiled.seek(column.dictionary_page_offset)
+        spoiled.write(bytes(20))
+    frame = dd.read_parquet(tmp_path)
+    rows = as_rows(frame[NAMES], frame.y)
+    assert rows.n_rows == N
+    with pytest.raises(OSError):
+        blocks_of(rows)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])

@@ -277,3 +277,12 @@ def test_levels_from_parquet_on_a_cluster(tmp_path, client, monkeypatch):
     assert found.encoding.levels == {1: ("east", "north", "west"), 3: (2, 5, 10)}
     assert_array_equal(collect(found.rows)[:, :4], DUMMIES[:, :4])
     assert found.rows.n_reads == 3  # to count the rows, to survey them and to collect them
+
+
+@pytest.mark.parametrize("n_levels", [1, 50, 500])
+def test_the_table_of_positions_agrees_with_a_search(n_levels):
+    levels = Levels.of([f"level {i}" for i in range(n_levels)])
+    strangers = [np.nan, 0.0, levels.codes[0] + 2**30]
+    drawn = np.random.default_rng(0).integers(n_levels + 3, size=5_000)
+    found = levels.positions(np.append(levels.codes, strangers)[drawn])
+    assert np.array_equal(found, np.where(drawn < n_levels, drawn, -1))

@@ -12,7 +12,7 @@ from dask.blockwise import optimize_blockwise
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 from dask.utils import ensure_dict
 from distributed import futures_of
 
@@ -54,8 +54,16 @@ def materialise(collections: list[Any]) -> tuple[Graph, list[Chunked]]:
         for i, collection in enumerate(collections)
         if has_unknown_length(collection)
     }
-    lengths = _count_rows(graph, list(first_column.values()))
-    for i, counted in first_column.items():
+    to_count, counted_keys = graph, first_column
+    frames = not any(isinstance(collections[i], da.Array) for i in first_column)
+    if first_column and frames and all(_is_plain_parquet(graph, k) for k in first_column.values()):
+        # Parquet reads only the columns that are asked for, and one is enough to count the rows.
+        narrow, found = _optimise_frames([_one_column(collections[i]) for i in first_column])
+        found = [list(flatten(nested)) for nested in found]
+        if list(map(len, found)) == list(map(len, first_column.values())):
+            to_count, counted_keys = narrow, dict(zip(first_column, found, strict=True))
+    lengths = _count_rows(to_count, list(counted_keys.values()))
+    for i, counted in counted_keys.items():
         chunks[i] = (tuple(lengths[key] for key in counted), *chunks[i][1:])
     return graph, [Chunked(keys[i], sizes) for i, sizes in enumerate(chunks)]
 
@@ -94,6 +102,28 @@ def array_from_tasks(name: str, tasks: list[Task], graph: Graph, chunks: Chunks)
 def with_graph(array: da.Array, graph: Any) -> da.Array:
     rebuild, arguments = array.__dask_postpersist__()
     return rebuild(graph, *arguments)
+
+
+def _is_plain_parquet(graph: Graph, keys: list[Any]) -> bool:
+    """Whether each partition comes from the same one of a Parquet read, and from nothing else."""
+    for partition, key in enumerate(keys):
+        waiting, seen = {key}, set()
+        while waiting:
+            seen.add(key := waiting.pop())
+            node = graph.get(key)
+            if not isinstance(node, Task | Alias) or key[1:] != (partition,):
+                return False
+            if not node.dependencies and not key[0].startswith("read_parquet"):
+                return False
+            waiting |= node.dependencies - seen
+    return True
+
+
+def _one_column(frame: Any) -> Any:
+    if frame.ndim == 1:
+        return frame
+    name, _ = max(frame.dtypes.items(), key=lambda column: column[1].kind in "biuf")
+    return frame[[name]]
 
 
 def _count_rows(graph: Graph, parts: list[list[Any]]) -> dict[Any, int]:

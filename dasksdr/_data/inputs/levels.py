@@ -10,6 +10,7 @@ import pandas as pd
 
 # Codes lie where no measurements do, so that they are known even without their labels.
 CODES = (-(2.0**53), -(2.0**52))
+_MAX_TABLED = 500  # levels, for which a table of positions stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,22 @@ class Levels:
 
     def positions(self, codes: np.ndarray) -> np.ndarray:
         """Which level each code is, or −1."""
-        return pd.Index(self.codes).get_indexer(codes)
+        if not 0 < len(self) <= _MAX_TABLED < len(codes):
+            return pd.Index(self.codes).get_indexer(codes)
+        # Codes are hashes already, so their last bits tell nearly all of them apart.
+        codes = np.ascontiguousarray(codes, np.float64)
+        mask = 2 ** (len(self).bit_length() + 7) - 1
+        table = np.zeros(mask + 1, np.intp)
+        table[self.codes.view(np.int64) & mask] = np.arange(len(self))
+        positions = table.take(codes.view(np.int64) & mask)
+        rest = np.flatnonzero(self.codes.take(positions) != codes)
+        if len(rest):
+            positions[rest] = pd.Index(self.codes).get_indexer(codes[rest])
+        return positions
+
+    def has_own_codes(self) -> bool:
+        """Whether the codes are those that the labels would be given."""
+        return np.array_equal(self.codes, Levels.of(self.labels.tolist()).codes)
 
     def to_json(self) -> str:
         labels, codes = [plain(label) for label in self.labels], self.codes.astype(int).tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,12 @@ class ChunkReader:
         if piece.dtype.kind in "biuf" and not self.declared:
             return piece, {}
         columns = [piece] if column_axis is None else np.moveaxis(piece, column_axis, 0)
+        if piece.dtype == np.float64 and self._keeps_codes:  # as stored, which needs no copy
+            own = {j - first_column: levels for j, levels in self.declared.items()}
+            own = {j: levels for j, levels in own.items() if 0 <= j < len(columns)}
+            for j, levels in own.items():
+                self._positions(columns[j].ravel(), levels)
+            return piece, own
         read = [
             self._column(column.ravel(), self.name, self.declared.get(j))
             for j, column in enumerate(columns, first_column)
@@ -90,15 +97,22 @@ class ChunkReader:
             return factorise(column)
         return objects_as_numbers(np.asarray(column, dtype=object), self.role, name), None
 
+    @cached_property
+    def _keeps_codes(self) -> bool:
+        return all(levels.has_own_codes() for levels in self.declared.values())
+
     def _recode(self, column: np.ndarray, declared: Levels) -> tuple[np.ndarray, Levels]:
+        levels = Levels.of(declared.labels.tolist(), declared.categorical)
+        return np.append(levels.codes, np.nan)[self._positions(column, declared)], levels
+
+    def _positions(self, column: np.ndarray, declared: Levels) -> np.ndarray:
         positions = declared.positions(column)
         if np.any((positions < 0) & ~np.isnan(column)):
             raise ValueError(
                 f"A column of {self.role} has values that its 'levels' coordinate does not list. "
                 "Leave the codes of factors as they were stored."
             )
-        levels = Levels.of(declared.labels.tolist(), declared.categorical)
-        return np.append(levels.codes, np.nan)[positions], levels
+        return positions
 
     @staticmethod
     def _join(columns: list[tuple[np.ndarray, Levels | None]], axis: int | None) -> Numbers:

@@ -18,7 +18,7 @@ from .faults import Places, refuse_bare_codes, refuse_degenerate, refuse_faults
 from .fill_values import refuse_fill_values
 from .findings import Classes, Findings, Inspector, zero_cells
 from .pilot import Sampler, join_blocks, lots, pilot_size
-from .record import Record
+from .record import StoredFindings
 
 # Dropped rows thin the pilot. Below this share of its intended size, it is worth another read.
 _MIN_PILOT_SHARE = 0.25
@@ -72,7 +72,7 @@ def survey(
     size = pilot_size(p + rows.n_responses, rows.n_rows)
 
     cells = None if rows.headings.dims else ()
-    record = Record.of(rows, cells)
+    record = StoredFindings.of(rows, cells)
 
     def read(n_runs: int, absent: tuple[int, ...] | None) -> Findings:
         sampler, extras = Sampler(rows.tiling.chunks, n_runs, seed), Extras(size, seed)
@@ -242,7 +242,7 @@ def _dummies(X: Moments, ranges: np.ndarray, sample: np.ndarray) -> dict[int, tu
 
 
 def _usable_rows(
-    rows: Rows, found: Findings, absent: tuple[int, ...], record: Record | None
+    rows: Rows, found: Findings, absent: tuple[int, ...], record: StoredFindings | None
 ) -> Rows:
     rows = rows.map(partial(zero_cells, absent)) if absent else rows
     rows = rows.complete() if found.faults.incomplete_rows else rows

@@ -9,7 +9,6 @@ from ..._blocks.moments import Moments, Range
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import ColumnSums, Fingerprint
 from ..._data.graph.rows import Rows
-from ..._data.inputs.levels import Levels
 from ..._data.stores.summary import Numbers, Summary
 from .extras import Extras
 from .factors import LevelMoments, all_levels
@@ -108,7 +107,7 @@ class Recorder:
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredFindings:
     """What `to_zarr` found in the very rows that a fit was given."""
 
     summary: Summary
@@ -116,13 +115,13 @@ class Record:
     rows: Rows
 
     @classmethod
-    def of(cls, rows: Rows, absent: tuple[int, ...] | None) -> "Record | None":
+    def of(cls, rows: Rows, absent: tuple[int, ...] | None) -> "StoredFindings | None":
         if rows.summary is None:
             return None
         record = cls(rows.summary, rows.summary.numbers(), rows)
         revision, _, _, as_field = record.numbers["recipe"][:4].tolist()
         levels = [own for role in rows.summary.declared.values() for own in role.values()]
-        if revision != REVISION or not all(map(_keeps_its_codes, levels)):
+        if revision != REVISION or not all(own.has_own_codes() for own in levels):
             return None
         # Whether the columns are the cells of a field matters only if there are gaps.
         gaps = len(record.numbers["absent"]) or record.numbers["fault_incomplete_rows"]
@@ -181,11 +180,6 @@ class Record:
     def _fields(self, prefix: str, names: tuple[str, ...]) -> list:
         found = (self.numbers[f"{prefix}_{name}"] for name in names)
         return [values if values.ndim else values.item() for values in found]
-
-
-def _keeps_its_codes(declared: Levels) -> bool:
-    """A read takes its codes from the labels, which have been through JSON."""
-    return np.array_equal(declared.codes, Levels.of(declared.labels.tolist()).codes)
 
 
 def _digest(block: Block) -> int:
