@@ -7,7 +7,7 @@ import numpy as np
 from ..._blocks.clock import Clock
 from ..._data.graph.block import Block
 
-MAX_CELLS, EVENTS_PER_CELL = 256, 2
+MAX_CELLS, EVENTS_PER_CELL = 240, 2
 # Only the baseline's ratio to the cohort's hazard is left to fit, and that is smooth. An error in
 # it enters the estimate only as a product with another of the same order.
 MAX_RAMPS = 16
@@ -18,12 +18,12 @@ def set_clock(pilot: Block, proportional: bool) -> Clock:
     """With one period if the hazards are proportional."""
     time, event = pilot.y.T
     weight = np.ones(len(pilot)) if pilot.weight is None else pilot.weight
-    starts, ends = cells_of(time[event > 0])
+    starts, ends = _cells(time[event > 0])
     growth = event.sum() ** 0.25
     wanted = 1 if proportional else int(np.clip(round(growth), 2, MAX_PERIODS))
     length = -(-len(ends) // wanted)
     k = -(-len(ends) // length)
-    n_ramps = max(round(min(2 * growth, MAX_RAMPS) / k), 2)
+    n_ramps = max(round(min(2 * growth, MAX_RAMPS) / np.sqrt(k)), 2)
     clock = Clock(starts, ends, np.zeros((k, length)), _ramps(length, n_ramps))
 
     exits = clock.exits(time, event)
@@ -31,14 +31,18 @@ def set_clock(pilot: Block, proportional: bool) -> Clock:
     return replace(clock, hazards=clock.by_cell(exits, weight * event) / (exposure + 1e-300))
 
 
-def cells_of(times: np.ndarray, most: int = MAX_CELLS) -> tuple[np.ndarray, np.ndarray]:
+def _cells(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The starts and ends of cells that each hold some of these times.
 
     An edge lies midway between two of the times, so it is a row's own only where rows are tied.
     """
     times = np.sort(times)
-    count = int(np.clip(len(times) // EVENTS_PER_CELL, 1, most))
+    count = int(np.clip(len(times) // EVENTS_PER_CELL, 1, MAX_CELLS))
     above = np.arange(1, count + 1) * (len(times) - 1) // count
+    # The outermost cells would be long, and the hazard far from constant in them.
+    halved = above[0] >> np.arange(1, 16)
+    halved = halved[halved >= EVENTS_PER_CELL]
+    above = np.concatenate([halved, above, above[-1] - halved])
     low, high = times[np.maximum(above - 1, 0)], times[above]
     # Times of zero have no width to be spread over.
     tied = np.union1d(high[low == high], times[:1][times[:1] == 0])
