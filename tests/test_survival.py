@@ -20,10 +20,10 @@ from dasksdr._blocks.families import FAMILIES
 from dasksdr._blocks.hazards import Cohort, HazardLikelihood
 from dasksdr._blocks.predictor import Parameters, Sample
 from dasksdr._data.graph.block import Block
+from dasksdr._fitting.censoring import concordance
+from dasksdr._fitting.censoring.cells import set_clock
+from dasksdr._fitting.censoring.cohort import CohortProblem
 from dasksdr._fitting.survey import pilot
-from dasksdr._fitting.survival import concordance
-from dasksdr._fitting.survival.cells import set_clock
-from dasksdr._fitting.survival.cohort import CohortProblem
 from dasksdr.metrics import subspace_distance
 
 SLOPES = np.array([0.8, -0.4, 0.0, 0.5, -0.3])
@@ -235,6 +235,8 @@ def test_crossing_hazards():
     table = model.control_summary()
     assert table.index.get_level_values("period").tolist() == model.periods_.tolist()
     assert table["z"].abs().max() < 3.5
+    effects = model.effects(x)["effect"].unstack()["x0"]
+    assert effects.iloc[0] < -0.3 and effects.iloc[-1] > 0.3
 
 
 def test_censoring_alone_is_no_signal():
@@ -302,6 +304,15 @@ def test_effects_are_coxs_coefficients(flat):
     table, peer = flat.effects(X), cox(X, Y)
     assert_allclose(table["effect"], peer.params, atol=0.005)
     assert np.all((table["stderr"] > 0.97 * peer.bse) & (table["stderr"] < 1.3 * peer.bse))
+
+
+def test_the_report_and_the_other_plots(flat):
+    facts = flat.report().facts
+    assert facts["Outcome"].startswith(f"{Y[:, 1].sum():,.0f} events")
+    assert "proportional" in facts["Family"] and "Cox's" in facts["Held-out fit"]
+    with pytest.raises(TypeError, match="hazard_ratio"):
+        plot.link(flat, X, Y)
+    assert not hasattr(flat, "predict_interval")
 
 
 def test_the_hazard_ratio_is_drawn_with_a_band_about_the_truth():

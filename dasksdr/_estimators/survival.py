@@ -13,13 +13,13 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.inputs.censored import time_and_event
+from .._fitting.censoring.checks import check_cohort, check_width
+from .._fitting.censoring.cohort import prepare_cohort
+from .._fitting.censoring.concordance import concordance
 from .._fitting.index.plan import Fit, fit_index_model
 from .._fitting.index.settings import Settings
 from .._fitting.survey.first_read import Survey
-from .._fitting.survival.checks import check_cohort, check_width
-from .._fitting.survival.cohort import prepare_cohort
-from .._fitting.survival.concordance import concordance
-from .._model.survival import period_edges, risk, survival
+from .._model.curves import period_edges, risk, survival
 from .._solvers.anchors import identity_on
 from .inferring import InferringSDR, Scale
 
@@ -119,7 +119,8 @@ class SurvivalSDR(InferringSDR):
         sample_weight : one value for each row, optional
             Sampling weights, of which only the ratios matter.
         groups : one label for each row, optional
-            Clusters. They are held out whole, and the standard errors are cluster-robust.
+            Clusters. They are held out whole, and the standard errors are cluster-robust. With a
+            label for each row, they are robust to hazards that are not as the model has them.
         """
         return self._fit(X, time_and_event(y), sample_weight, groups)
 
@@ -178,6 +179,17 @@ class SurvivalSDR(InferringSDR):
     @property
     def _output_labels(self) -> pd.Index | None:
         return self.periods_ if len(self.periods_) > 1 else None
+
+    def _facts(self) -> dict[str, str]:
+        facts, k = super()._facts(), len(self.periods_)
+        facts["Outcome"] = f"{self.n_events_:,} events, in times of up to {self.follow_up_:g}"
+        facts["Family"] = "proportional hazards" if k == 1 else f"hazards in {k} periods of time"
+        facts["Family"] += ", on the log hazard scale"
+        if "Held-out fit" in facts:
+            facts["Held-out fit"] = facts["Held-out fit"].replace("the GLM's", "Cox's")
+        if not self.predictor_.n_units:
+            facts["Standard errors"] = "from the information, as in Cox's model; rows independent"
+        return facts
 
     def _settings(self, found: Survey, announce: Callable[[str], None]) -> Settings:
         check_width(found.rows.n_responses)

@@ -7,7 +7,7 @@ import numpy as np
 from .._estimators.loadings import index_title
 from .._estimators.survival import SurvivalSDR
 from .._estimators.wald_tables import critical_value
-from .._model.survival import link_contrasts
+from .._model.curves import link_contrasts
 from ._canvas import BLUE, GREY, check_model, one_or_all, panels
 
 # In standard deviations of an index. Further out, the link rests on a few rows.

@@ -8,9 +8,9 @@ from ..._blocks.families import FAMILIES
 from ..._blocks.moments import moments
 from ..._blocks.outcome import Outcome
 from ..._solvers.quadratic import leading
+from ..censoring.cells import set_clock
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
-from ..survival.cells import set_clock
 from .settings import Settings
 
 # The central subspace is the mean subspace of ramps between these quantiles of y.
