@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._data.graph.sparse_rows import SparseRows
+
 _TILE_BYTES = 2**18  # a centred tile is still in the cache when BLAS reads it
 _MIN_TILE_ROWS = 512  # for wide data: adding up p × p results must cost less than making them
 
@@ -22,6 +24,9 @@ def centred_tiles(X: np.ndarray, origin: np.ndarray) -> Iterator[tuple[slice, np
 
 def project(X: np.ndarray, mean: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """(X − mean) @ directions, for directions of shape (p, d)."""
+    if isinstance(X, SparseRows):
+        used = np.flatnonzero(directions.any(axis=1))
+        return X.matrix[:, used] @ directions[used] - mean @ directions
     directions = np.ascontiguousarray(directions)
     indices = np.empty((len(X), directions.shape[1]))
     for rows, tile in centred_tiles(X, mean):

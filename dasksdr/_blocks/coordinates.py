@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._data.graph.block import Block
+from .._data.graph.sparse_rows import SparseRows
 from .outcome import Outcome
 from .predictor import Sample
 from .units import Units
@@ -22,8 +23,11 @@ class Coordinates:
     n_controls: int
 
     def __call__(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        used = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
-        values = self.matrix @ used.T
+        if isinstance(X, SparseRows):
+            values = np.ascontiguousarray(self.matrix @ X.matrix[:, self.columns].T)
+        else:
+            used = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
+            values = self.matrix @ used.T
         values -= (self.matrix @ self.mean)[:, None]
         return self.split(values)
 

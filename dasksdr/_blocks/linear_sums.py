@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._data.graph.block import Block
+from .._data.graph.sparse_rows import SparseRows
 from .coordinates import Standardiser
 from .families import Working
 from .predictor import tiles_of
@@ -33,7 +35,7 @@ class LinearSums(NamedTuple):
 class LinearRound:
     standardise: Standardiser
     likelihood: Likelihood
-    mean: np.ndarray  # (p,)
+    mean: np.ndarray  # (p,) zero for sparse rows, which stay so
     columns: np.ndarray  # (m,) ascending
     coefficients: np.ndarray  # of 1, the whitened controls, and the columns less their means
     with_gram: bool = True
@@ -48,12 +50,18 @@ class LinearRound:
         others = self.coefficients[: len(self.coefficients) - len(self.columns)]
         return replace(self, columns=columns, coefficients=np.append(others, self.slopes[columns]))
 
-    def tiles(self, block: Block) -> Iterator[tuple[Block, np.ndarray, Working]]:
+    def tiles(self, block: Block) -> Iterator[tuple[Block, Any, Working]]:
         """Each with the terms that the coefficients multiply."""
         for where in tiles_of(len(block), TILE_ROWS):
             rows = self.standardise(part := block.take(where))
-            values = part.X.take(self.columns, axis=1) - self.mean[self.columns]
-            terms = np.column_stack([np.ones(len(rows)), rows.z.T, values]).T
+            if isinstance(part.X, SparseRows):
+                others = np.vstack([np.ones(len(rows)), rows.z])
+                terms = sparse.vstack(
+                    [sparse.csr_array(others), part.X.matrix[:, self.columns].T], "csr"
+                )
+            else:
+                values = part.X.take(self.columns, axis=1) - self.mean[self.columns]
+                terms = np.column_stack([np.ones(len(rows)), rows.z.T, values]).T
             eta = self.coefficients @ terms + (0 if rows.offset is None else rows.offset)
             yield part, terms, self.likelihood.working(rows, eta[None])
 
@@ -62,11 +70,11 @@ class LinearRound:
             running_total(self._sums(*tile) for tile in self.tiles(block)) if len(block) else None
         )
 
-    def _sums(self, part: Block, terms: np.ndarray, working: Working) -> LinearSums:
+    def _sums(self, part: Block, terms: Any, working: Working) -> LinearSums:
         residual, gram = working.residual[0], None
-        score = terms[: len(terms) - len(self.columns)] @ residual
+        score = terms[: terms.shape[0] - len(self.columns)] @ residual
         if self.with_gram:
-            terms *= np.sqrt(working.weight)
+            terms = terms * np.sqrt(working.weight)
             gram = terms @ terms.T
         return LinearSums(
             len(part),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.graph.sparse_rows import SparseRows
 from .centring import centred_tiles
 
 
@@ -54,6 +55,8 @@ class Range(NamedTuple):
     def of(cls, X: np.ndarray) -> "Range | None":
         if not len(X):
             return None
+        if isinstance(X, SparseRows):
+            return cls(X.matrix.min(axis=0).toarray(), X.matrix.max(axis=0).toarray())
         # NumPy is 20 times faster on long rows, so short ones are laid end to end.
         p, together = X.shape[1], max(1, min(len(X), 1024 // X.shape[1]))
         whole = len(X) - len(X) % together
@@ -75,6 +78,8 @@ def moments(X: np.ndarray, weight: np.ndarray | None = None, *, diagonal: bool =
     sums, squares = np.zeros(p), np.zeros(p if diagonal else (p, p))
     if total == 0:
         return Moments(0.0, sums, squares)
+    if isinstance(X, SparseRows) and diagonal:
+        return _sparse_moments(X, np.ones(n) if weight is None else weight)
     origin = origin_of(X)
     for rows, tile in centred_tiles(X, origin):
         root = np.ones(len(tile)) if weight is None else np.sqrt(weight[rows])
@@ -97,3 +102,15 @@ def about_mean(total: float, origin: np.ndarray, sums: np.ndarray, squares: np.n
     shift = sums / total
     squares -= shift * sums if squares.ndim == 1 else total * np.outer(shift, shift)
     return Moments(total, origin + shift, squares)
+
+
+def _sparse_moments(X: SparseRows, weight: np.ndarray) -> Moments:
+    """The zeros of a column all lie at the same distance from its origin."""
+    values, columns, total = X.matrix.data, X.matrix.indices, float(weight.sum())
+    is_full = np.bincount(columns, minlength=X.shape[1]) == len(X)
+    origin = np.where(is_full, np.asarray(X[:1])[0], weight @ X / total)
+    zeros = np.where(is_full, 0, total - weight @ X.with_values(np.ones(len(values))))
+    gaps = values - origin[columns]
+    sums = weight @ X.with_values(gaps) - zeros * origin
+    squares = weight @ X.with_values(gaps**2) + zeros * origin**2
+    return Moments(total, origin + sums / total, squares - sums**2 / total)

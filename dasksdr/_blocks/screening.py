@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.graph.block import Block
+from .._data.graph.sparse_rows import SparseRows
 from .centring import centred_tiles
 from .families import Working
 from .moments import Moments, moments
@@ -36,6 +37,10 @@ class Screen:
         self, X: np.ndarray, linear: np.ndarray, squared: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Σ f·x for each row f of `linear`, and Σ f·x² for each of `squared`."""
+        if isinstance(X, SparseRows):  # whose centres are zero
+            fence = self.fence[X.matrix.indices]
+            values = X.matrix.data.clip(-fence, fence)
+            return linear @ X.with_values(values), squared @ X.with_values(values**2)
         first, second = np.zeros((len(linear), X.shape[1])), np.zeros((len(squared), X.shape[1]))
         for rows, tile in centred_tiles(X, self.centre):
             np.maximum(np.minimum(tile, self.fence, out=tile), -self.fence, out=tile)
@@ -52,10 +57,14 @@ class Screen:
         signals = signals - signals.mean(axis=1, keepdims=True)
         factors = np.vstack([np.ones(len(X)), signals])
         sums, fourth = np.zeros((len(factors), X.shape[1])), np.zeros(X.shape[1])
-        for rows, tile in centred_tiles(X, self.centre):
-            np.minimum(np.square(tile, out=tile), (CLIP * self.spread) ** 2, out=tile)
-            sums += factors[:, rows] @ tile
-            fourth += np.einsum("np,np->p", tile, tile)
+        if isinstance(X, SparseRows):
+            squares = np.minimum(X.matrix.data**2, (CLIP * self.spread[X.matrix.indices]) ** 2)
+            sums, fourth = factors @ X.with_values(squares), factors[0] @ X.with_values(squares**2)
+        else:
+            for rows, tile in centred_tiles(X, self.centre):
+                np.minimum(np.square(tile, out=tile), (CLIP * self.spread) ** 2, out=tile)
+                sums += factors[:, rows] @ tile
+                fourth += np.einsum("np,np->p", tile, tile)
         scatter = np.maximum(fourth - sums[0] ** 2 / len(X), 1e-9 * fourth)
         return sums[1:] ** 2 / (np.outer(signals.var(axis=1), scatter) + 1e-300)
 
@@ -79,6 +88,10 @@ class RoundScreen:
     def __call__(
         self, block: Block, rows: Sample, design: Design, working: Working
     ) -> tuple[Scores | None, Moments]:
-        X = block.X if len(self.columns) == block.X.shape[1] else block.X.take(self.columns, axis=1)
+        X = block.X.take(self.columns, axis=1)
         scores = self.screen and self.screen.scores(block.X, pulls(design, working), terms_of(rows))
         return scores, moments(X, block.weight)
+
+
+def index_moments(block: Block, rows: Sample, design: Design, working: Working) -> Moments:
+    return moments(np.ascontiguousarray(design.indices.T), block.weight)

@@ -1,11 +1,12 @@
 """The sets of rows that count as independent of each other, and each row's set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
 
 from .._data.graph.block import Block
+from .._data.graph.sparse_rows import SparseRows
 from .jit import kernel
 
 _Bits = Annotated[np.ndarray, "Array(uint64, 2, 'C', readonly=True)"]
@@ -50,6 +51,7 @@ class Units:
             return block.groups
         codes = np.zeros(len(block), np.uint64)
         if self.kind == "repeated rows":
+            block = sketched(block)
             if len(self.columns) != block.X.shape[1]:
                 raise ValueError("Repeated rows are told apart by all the columns of X.")
             bits = np.ascontiguousarray(block.X).view(np.uint64)
@@ -61,6 +63,11 @@ class Units:
             codes *= np.uint64(count)
             codes += (place * count // size).view(np.uint64)
         return codes
+
+
+def sketched(block: Block) -> Block:
+    """A sparse block with a few dense columns that tell its rows apart, and any other as it is."""
+    return replace(block, X=block.X.sketch()) if isinstance(block.X, SparseRows) else block
 
 
 @kernel

@@ -214,6 +214,11 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Whether the user's chunks are part of the method, and so must not be merged or split."""
         return False
 
+    @property
+    def _keeps_sparse(self) -> bool:
+        """Whether the method works on the blocks of a sparse X as they are."""
+        return False
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         self._validate_params()
         if not has_fit_parameter(self, "groups"):
@@ -246,6 +251,7 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             groups,
             sample_dims=self.sample_dims,
             keep_chunks=self._keeps_chunks,
+            keep_sparse=self._keeps_sparse,
         )
         # Before the read, as far as can be told: levels only add columns.
         (self._check_columns if rows.numeric else self._check_width)(rows.n_features)
@@ -406,15 +412,18 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             owner=type(self).__name__,
             sample_dims=self._sample_dims_of(X),
             allow_nan=self.missing == "drop",
+            keep_sparse=self._keeps_sparse and name in ("predict", "transform"),
         )
 
     def _feature_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         """Check X against the fit, and encode it. y is zero, and incomplete rows are there."""
         return self._checked_rows(X, WITHOUT_Y, sample_weight).encoded(self.encoding_)
 
-    def _as_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
+    def _as_rows(
+        self, X: Any, y: Any, sample_weight: Any = None, keep_sparse: bool = False
+    ) -> Rows:
         """Check X and y against the fit, and encode them. Incomplete rows are still there."""
-        rows = self._checked_rows(X, y, sample_weight)
+        rows = self._checked_rows(X, y, sample_weight, keep_sparse and self.encoding_.is_plain)
         if rows.n_responses != self.n_responses_:
             raise ValueError(
                 f"y has {rows.n_responses} column(s), but the fit had {self.n_responses_}."
@@ -423,11 +432,13 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self.response_headings_.check(rows.y_headings, "y")
         return rows.encoded(self.encoding_, getattr(self, "classes_", None))
 
-    def _checked_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _checked_rows(self, X: Any, y: Any, sample_weight: Any, keep_sparse: bool = False) -> Rows:
         dims, field = self.sample_dims, self.encoding_.headings.dims
         if isinstance(X, LABELLED) and (field or not isinstance(y, LABELLED)):
             dims = sample_dims_for(X, self._sample_dims_of(X), self.encoding_)
-        rows = as_rows(X, y, sample_weight, sample_dims=dims, feature_dims=field)
+        rows = as_rows(
+            X, y, sample_weight, sample_dims=dims, feature_dims=field, keep_sparse=keep_sparse
+        )
         check_features(rows.feature_names, rows.headings, self.encoding_, type(self).__name__)
         return rows
 

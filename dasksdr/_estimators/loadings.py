@@ -12,6 +12,7 @@ from .wald_tables import critical_value
 
 Anchors = Sequence[str | int] | None
 
+
 @dataclass(frozen=True)
 class Loadings:
     """Arrays are (components, features shown), per standard deviation."""

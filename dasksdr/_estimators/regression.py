@@ -43,7 +43,7 @@ class IndexRegressor(RegressorMixin, IndexSDR):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the responses, in one read of the data."""
         check_is_fitted(self)
-        rows = self._as_rows(X, y, sample_weight)
+        rows = self._as_rows(X, y, sample_weight, self._keeps_sparse)
         return r_squared(rows, self._with_constants(self.predictor_), self.missing)
 
     def _settings(self, found: Survey, announce: Callable[[str], None]) -> Settings:

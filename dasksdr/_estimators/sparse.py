@@ -111,6 +111,11 @@ class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
         self.verbose = verbose
         self.random_state = random_state
 
+    @property
+    def _keeps_sparse(self) -> bool:
+        # The user's own variance function and an estimator to start from get dense rows.
+        return not callable(self.variance) and isinstance(self.init, str)
+
     def _estimate(self, found: Survey, settings: Settings) -> Fit:
         alpha = None if isinstance(self.alpha, str) else float(self.alpha)
         sparse = fit_sparse(found, settings, Penalty(alpha, self.penalty == "adaptive"))

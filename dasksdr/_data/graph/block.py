@@ -15,7 +15,7 @@ class Block:
     The arrays are C-ordered, aligned and native, and may be read-only views of the user's data.
     """
 
-    X: np.ndarray  # (n, p) float64
+    X: np.ndarray  # (n, p) float64; or SparseRows, if the rows were asked to stay sparse
     y: np.ndarray  # (n, k) float64
     weight: np.ndarray | None = None  # (n,) float64
     groups: np.ndarray | None = None  # (n,) uint64, one code for each cluster label
@@ -30,7 +30,7 @@ class Block:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The fields that have an entry for each row."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
 
     def take(self, rows: slice | np.ndarray) -> "Block":
         """The given rows, by slice, mask or positions."""

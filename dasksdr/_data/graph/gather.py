@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..inputs.levels import Levels, factorise
 from ..inputs.values import ChunkReader
 from . import chunking
 from .chunking import Box
 from .reduction import add_up
+from .sparse_rows import SparseRows
 
 STRIPE_ROWS = 4096
 
@@ -56,12 +58,7 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
     pieces, indexes = [], []
     levels: list[dict[int, Levels]] = []
     for place, chunk in zip(layout.places, chunks, strict=True):
-        if place.length is not None and chunk.shape[0] != place.length:
-            raise ValueError(
-                f"A chunk of {role} has {chunk.shape[0]} rows where {place.length} were expected. "
-                "The data must be the same at every read: persist them or use dasksdr.to_zarr."
-            )
-        piece = chunk if place.source is None else cut(chunk, place.source)
+        piece = _piece(role, place, chunk)
         if isinstance(piece, pd.DataFrame | pd.Series):
             indexes.append(piece.index)
         values, found = place.reader(piece, place.axes[-1], place.first_column)
@@ -78,6 +75,22 @@ def gather(layout: Layout, *chunks: Any) -> Gathered:
     for j in merged if len(pieces) > 1 else ():
         merged[j] = _with_numbers(values[:, j], merged[j])
     return Gathered(role, values, indexes, merged)
+
+
+def gather_sparse(layout: Layout, *chunks: Any) -> Gathered:
+    places, compressed = layout.places, map(sparse.csr_array, chunks)
+    pieces = [_piece(layout.role, *pair) for pair in zip(places, compressed, strict=True)]
+    corners = [(place.target[0].start, place.target[1].start) for place in places]
+    return Gathered(layout.role, SparseRows.of(pieces, corners, layout.shape), [], {})
+
+
+def _piece(role: str, place: Place, chunk: Any) -> Any:
+    if place.length is not None and chunk.shape[0] != place.length:
+        raise ValueError(
+            f"A chunk of {role} has {chunk.shape[0]} rows where {place.length} were expected. "
+            "The data must be the same at every read: persist them or use dasksdr.to_zarr."
+        )
+    return chunk if place.source is None else cut(chunk, place.source)
 
 
 def _with_numbers(column: np.ndarray, levels: Levels) -> Levels:

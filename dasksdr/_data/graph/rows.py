@@ -56,6 +56,7 @@ class Rows:
     y_dtype: np.dtype | None = None  # if y is of one NumPy type of number
     dims: tuple[Hashable, ...] = ()  # the names of the sample dimensions, for xarray input
     keep_chunks: bool = False
+    sparse_width: int | None = None  # if X stays sparse, the dense width of as many bytes
     steps: tuple[Step, ...] = ()
     expected: tuple[int, Fingerprint] | None = None  # what a read must find after so many steps
     max_rows: int | None = None  # the most that may go through the steps at once

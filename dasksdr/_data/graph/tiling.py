@@ -17,7 +17,7 @@ from ..inputs.table import Part, Table
 from ..stores.stored import stored_source
 from . import chunking
 from .chunking import Box, Chunks
-from .gather import Layout, Place, cut, gather
+from .gather import Layout, Place, cut, gather, gather_sparse
 from .layers import Graph, annotated_keys, remember
 from .lazy import Chunked, has_unknown_length, materialise
 
@@ -42,7 +42,8 @@ def tile(tables: list[Table], *, keep_chunks: bool = False) -> Tiling:
 
     chunks = _finest_chunks(tables[0], chunked)
     if not keep_chunks:
-        row_bytes = 8 * sum(table.width for table in tables[:2])  # weights must not move blocks
+        # Weights must not move the blocks.
+        row_bytes = 8 * sum(table.sparse_width or table.width for table in tables[:2])
         chunks = chunking.plan(
             chunks, row_bytes, chunking.MAX_BYTES if lazy else chunking.IN_MEMORY_BYTES
         )
@@ -147,7 +148,8 @@ def _load_tasks(
         for load, box, pieces in zip(loads, boxes, found[table.role], strict=True):
             shape = (*chunking.box_shape(box), table.width)
             layout = Layout(table.role, shape, [place for place, _ in pieces])
-            load.append(Task(None, gather, layout, *(absorb(chunk) for _, chunk in pieces)))
+            join = gather_sparse if table.sparse_width else gather
+            load.append(Task(None, join, layout, *(absorb(chunk) for _, chunk in pieces)))
     return graph | layers, loads
 
 

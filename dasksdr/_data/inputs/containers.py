@@ -28,6 +28,7 @@ def as_rows(
     *,
     sample_dims: SampleDims = None,
     keep_chunks: bool = False,
+    keep_sparse: bool = False,
     feature_dims: Sequence[str] = (),
 ) -> Rows:
     """Align the arguments row by row, in blocks.
@@ -36,6 +37,7 @@ def as_rows(
     With `keep_chunks`, each chunk or partition of X is one block; otherwise small ones are merged
     and huge ones split. X decides where the work runs: beside an X in memory, the other arguments
     are loaded. A field whose other dimensions are `feature_dims` is flattened in their order.
+    With `keep_sparse`, the blocks of a sparse X are `SparseRows` where that is cheaper.
     """
     if X is None:
         raise ValueError("Expected 2D array for X, got None.")
@@ -53,6 +55,8 @@ def as_rows(
     if not tables[0].lazy:
         tables = [_load(table) if table.lazy else table for table in tables]
 
+    if keep_sparse:
+        tables[0] = tables[0].staying_sparse()
     tiling = tile(tables, keep_chunks=keep_chunks)
     features = tables[0]
     responses = plain_table(np.zeros(0), "y") if y is None else tables[1]
@@ -78,6 +82,7 @@ def as_rows(
         y_dtype=_number_type(responses),
         dims=dims,
         keep_chunks=keep_chunks,
+        sparse_width=features.sparse_width,
         reads=ReadCount(int(counted)),
         summary=summary,
     )

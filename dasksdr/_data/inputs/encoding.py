@@ -60,6 +60,11 @@ class Encoding:
         return np.isin(self.feature_of, list(self.levels))
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the columns are the features themselves."""
+        return not self.levels and not self.absent
+
+    @property
     def is_discrete(self) -> np.ndarray:
         """A mask of the columns that have just two values: levels and dummies."""
         return self.is_level | np.isin(np.arange(len(self.feature_of)), list(self.dummies))

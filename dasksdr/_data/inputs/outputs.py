@@ -17,6 +17,7 @@ from ..graph import chunking
 from ..graph.blas import single_threaded_blas
 from ..graph.gather import Gathered
 from ..graph.lazy import array_from_tasks
+from ..graph.sparse_rows import SparseRows, not_finite
 from ..graph.tiling import tile
 from .encoding import Encoding
 from .features import check_features
@@ -45,6 +46,7 @@ def map_rows(
     owner: str,
     sample_dims: SampleDims = None,
     allow_nan: bool = False,
+    keep_sparse: bool = False,
 ) -> Any:
     """Apply `func`, from (n, p) encoded columns to (n, m), to X. Lazy input gives lazy output.
 
@@ -66,7 +68,9 @@ def map_rows(
     if np.isnan(table.shape[0]):
         return _map_unknown_chunks(table.parts[0].data, mapper)
 
-    values = _map_blocks(table, mapper)
+    values = _map_blocks(
+        table.staying_sparse() if keep_sparse and encoding.is_plain else table, mapper
+    )
     if isinstance(X, pd.DataFrame):
         return mapper.frame(values, X.index)
     if not isinstance(X, LABELLED):
@@ -121,14 +125,16 @@ class _Mapper:
     def __call__(self, X: np.ndarray, levels: dict[int, Levels]) -> np.ndarray:
         width = len(self.encoding.feature_of)
         size = chunking.IN_MEMORY_BYTES // (8 * width) + 1
-        if width <= X.shape[1] or len(X) <= size:
+        if isinstance(X, SparseRows) and (len(X) <= size or not len(not_finite(X)[0])):
+            return self._apply(np.asarray(X) if len(not_finite(X)[0]) else X)
+        if (width <= X.shape[1] and not isinstance(X, SparseRows)) or len(X) <= size:
             return self._apply(self.encoding.encode(X, levels))
         return np.concatenate([self(X[i : i + size], levels) for i in range(0, len(X), size)])
 
     def _apply(self, X: np.ndarray) -> np.ndarray:
         shape = (len(X), *self.tail)
         with single_threaded_blas():
-            if len(X) and np.isfinite(X).all():
+            if len(X) and (isinstance(X, SparseRows) or np.isfinite(X).all()):
                 return np.asarray(self.func(X), dtype=np.float64).reshape(shape)
             self._refuse(np.isinf(X), "infinity", "Replace those values or drop their rows.")
             if not self.allow_nan:

@@ -1,7 +1,7 @@
 """One description for every container: columns over a grid of samples."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 from scipy import sparse
 
+from ..graph.sparse_rows import stored_width
 from ..stores.stored import from_zarr, guard_stores
 from .arrow import arrow_columns, is_arrow
 from .headings import Headings
@@ -57,10 +58,15 @@ class Table:
     is_1d: bool = False
     single_precision: bool = False
     labelled: Headings | None = None
+    sparse_width: int | None = None  # if its blocks stay sparse, the dense width of as many bytes
 
     @property
     def width(self) -> int:
         return sum(part.width for part in self.parts)
+
+    def staying_sparse(self) -> "Table":
+        """If it is sparse, and that is cheaper."""
+        return replace(self, sparse_width=stored_width(self.parts[0].data))
 
     @property
     def headings(self) -> Headings:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..graph.sparse_rows import SparseRows
 from ..stores.attached import STORED_GROUPS
 from .levels import Levels, factorise, hash_labels
 
@@ -179,6 +180,8 @@ def _not_numeric(role: str, kinds: dict[Any, Any]) -> ValueError:
 
 def rows_with_nan(values: np.ndarray) -> np.ndarray:
     """A mask of the rows of a 2-D array that hold NaN."""
+    if isinstance(values, SparseRows):
+        return values.with_values(np.isnan(values.matrix.data)) @ np.ones(values.shape[1]) > 0
     mask = np.zeros(len(values), dtype=bool)
     # Much faster than any(axis=1) on short rows.
     mask[np.flatnonzero(np.isnan(values)) // max(values.shape[1], 1)] = True

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
 
 from ..._blocks.jit import In1, In2, Integers, Out2, Out3, kernel
-from ..._blocks.units import Units
+from ..._blocks.units import Units, sketched
 from ..._data.graph.block import Block
 
 # The chance that each of the tests here takes independent rows for dependent ones.
@@ -37,7 +37,7 @@ def find_units(
         return Units("groups")
     if len(pilot) < 2 * MIN_UNITS:
         return Units()
-    residual = residual - residual.mean(axis=1, keepdims=True)
+    pilot, residual = sketched(pilot), residual - residual.mean(axis=1, keepdims=True)
     codes = Units("repeated rows", tuple(range(pilot.X.shape[1])))(pilot)
     assert codes is not None
     if not _twins_agree(pilot, residual, codes, math.prod(shape) / len(pilot)):

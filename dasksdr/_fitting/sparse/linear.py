@@ -19,7 +19,7 @@ from ..selection.flat import fit_null
 from .engine import Engine, Solved
 from .screening import Screener
 
-MAX_COLUMNS, SPARE = 2_000, 100
+MAX_COLUMNS, SPARE = 3_000, 100
 # A factor's weight makes it enter by chance as often as a number, where that is this often.
 LEVEL = 0.05
 # The penalty falls by these factors, on rows in memory and where each step costs reads.
@@ -74,6 +74,7 @@ class LinearLasso:
 
     def __init__(self, screener: Screener, prepared: Prepared) -> None:
         self.found, self.features, self.prepared = screener.found, screener.features, prepared
+        self.origin = self.found.mean * (not self.found.rows.sparse_width)
         self.weights = self.features.weights(LEVEL)
         self.engine = Engine(self.features, MAX_COLUMNS, SPARE, SPARE)
 
@@ -81,7 +82,7 @@ class LinearLasso:
         prepared, none = self.prepared, np.empty(0, np.int64)
         terms = fit_null(prepared.problem).parameters.coefficients[0]
         job = LinearRound(
-            prepared.standardise, prepared.problem.likelihood, self.found.mean, none, terms
+            prepared.standardise, prepared.problem.likelihood, self.origin, none, terms
         )
         reduce = methodcaller("__call__", self.found.pilot)
         first = self._point(1.0, none, job, reduce(job))
@@ -124,15 +125,15 @@ class LinearLasso:
         best, alphas, slopes, risks = point, [], [], []
         while len(risks) < MAX_POINTS:
             point, complete = self._at(alpha, point, reduce, fresh=not risks)
-            # The errors of the final model rest on the pilot's rows.
-            if risks and np.count_nonzero(point.solution) > MAX_LEVERAGE * len(self.found.pilot):
+            # On a set that is too small, and picked by the same rows, the risk would be too low.
+            if risks and not complete:
                 break
             alphas.append(alpha)
             slopes.append(point.job.slopes)
             risks.append(point.risk(self._effect(point)))
             best = point if risks[-1] == min(risks) else best
             before = min(risks[:-patience], default=np.inf)
-            if not complete or min(risks[-patience:]) > (1 - MIN_GAIN) * before:
+            if min(risks[-patience:]) > (1 - MIN_GAIN) * before:
                 break
             alpha *= factor
         return Chosen(best, np.array(alphas), np.array(slopes), np.array(risks))
@@ -187,6 +188,7 @@ class LinearLasso:
         r = len(sums.score)
         mapping, widths = self._mapping(job.columns, r), self.features.widths[working]
         gram = mapping.T @ sums.gram @ mapping
+        gram = gram.toarray() if sparse.issparse(gram) else gram
         solution = spsolve(mapping, job.coefficients)
         target = np.append(sums.score, sums.slopes[job.columns]) @ mapping + gram @ solution
         starts = np.cumsum([0, *[1] * r, *widths])

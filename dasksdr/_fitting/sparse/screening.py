@@ -54,14 +54,18 @@ class Screener:
     @cached_property
     def screen(self) -> Screen:
         found, X = self.found, self.found.pilot.X
-        bulk = np.sort(X[:: len(X) // BULK_ROWS + 1], axis=0)
+        bulk = np.sort(np.asarray(X[:: len(X) // BULK_ROWS + 1]), axis=0)
         low, high = bulk[np.round(np.multiply(BULK, len(bulk) - 1)).astype(int)]
         bounded = (high > low) & ~found.encoding.is_discrete
         centre = np.where(
             (low < found.mean) & (found.mean < high), found.mean, bulk[len(bulk) // 2]
         )
+        centre = np.where(bounded, centre, found.mean)
+        if found.rows.sparse_width:
+            # Zeros stay zeros, so the bulk reaches from them to the values.
+            low, high, centre = np.minimum(low, 0), np.maximum(high, 0), np.zeros(len(centre))
         return Screen(
-            np.where(bounded, centre, found.mean),
+            centre,
             np.where(bounded, (high - low) / BULK_WIDTH, 0.0),
             np.where(bounded, (FENCE + 0.5) * (high - low), np.inf),
         )

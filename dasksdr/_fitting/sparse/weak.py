@@ -9,26 +9,31 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from ..._blocks.coordinates import Coordinates, LeverageBound
 from ..._blocks.predictor import tiles_of
-from ..._blocks.screening import RoundScreen
+from ..._blocks.screening import index_moments
 from ..._solvers.anchors import identity_on, pivot_anchors
 from ..._solvers.lasso import LassoStep, Path, Penalty
 from ..._solvers.newton import newton_step
 from ..index.linalg import cholesky, solve
 from ..index.loop import Stopping
 from ..index.plan import Tuned, conclude
-from ..index.preparation import prepare
+from ..index.preparation import Prepared, prepare
 from ..index.problem import Problem
 from ..index.rounds import Finished, Reader
 from ..index.settings import Settings
 from ..selection.choice import Choice
 from ..selection.flat import as_controls, fit_glm, fit_null, score_test
 from ..selection.ladder import MIN_GAIN, Ladder
+from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale
-from .conclusion import SparseFit, covariance_of, given_columns
+from .conclusion import SparseFit
 from .linear import Chosen, LeftOut, LinearLasso, optimism
 from .step import entry_level
-from .working_set import WorkingSet, with_units_of
+from .working_set import MAX_COLUMNS, WorkingSet, with_units_of
+
+# Standard errors are those of a refit, which needs the columns to be fewer than the pilot's rows.
+MAX_SHARE = 0.8
 
 
 def with_weak_features(
@@ -132,9 +137,14 @@ def _risk(
 def _conclude(
     working: WorkingSet, chosen: Chosen, index: LeftOut, redundant: np.ndarray
 ) -> SparseFit:
-    """One round on the columns kept gives the errors, which are those of a refit on them."""
+    """One round on the columns kept gives the errors, unless those are too many."""
     found, settings, slopes = working.found, working.settings, chosen.best.job.slopes
-    prepared = prepare(found, settings, np.flatnonzero(slopes))
+    columns = np.flatnonzero(slopes)
+    has_errors = len(columns) <= min(MAX_COLUMNS, MAX_SHARE * len(found.pilot))
+    if has_errors:
+        prepared = prepare(found, settings, columns)
+    else:
+        prepared = _on_index(found, working.start.prepared, slopes / index.fitted.std())
     prepared = with_units_of(working.start.prepared, prepared)
     problem, fitted = prepared.problem, index.fitted[prepared.order]
     x = problem.sample.x - problem.sample.x.mean(axis=1, keepdims=True)
@@ -147,23 +157,26 @@ def _conclude(
         parameters=replace(point, directions=point.directions * direction / length)
     )
 
-    extra = RoundScreen(None, given_columns(prepared))
     effect = problem.design_effect
-    reader = Reader(found, prepared.standardise, problem, effect, settings.announce, extra)
+    reader = Reader(found, prepared.standardise, problem, effect, settings.announce, index_moments)
     finished = reader.finish(state, Stopping(1, np.inf), lambda model: model.basis, on_pilot=False)
-    at, covariance = finished.descent.last, covariance_of(prepared, finished)
+    at, unused = finished.descent.last, np.eye(len(prepared.standardise.coordinates.columns))
     refit = replace(finished.descent, point=at.move(newton_step(at.model)).point)
     tuned, finished = Tuned(reader, state, True), finished._replace(descent=refit)
-    fit = conclude(found, prepared, choice, tuned, finished, None, covariance)
+    fit = conclude(found, prepared, choice, tuned, finished, None, unused)
     directions = prepared.directions(at.parameters.directions, len(slopes))
-    own = directions[:, prepared.standardise.coordinates.columns]
     fit = replace(
         fit,
         model=replace(fit.model, parameters=at.parameters),
         directions=directions,
-        index_covariance=own @ covariance @ own.T,
-        redundant=redundant,
+        index_covariance=finished.extra.covariance,
+        redundant=redundant[directions[0, redundant] == 0],
     )
+
+    if not has_errors:
+        model = replace(fit.model, covariance=None, allowance=None)
+        shrinkage = f"The Lasso keeps {len(columns):,} columns, at alpha={chosen.best.alpha:.3g}."
+        fit = replace(fit, model=model, inference=None, shrinkage=shrinkage)
 
     scale = feature_scale(found.variance)
     anchors = pivot_anchors(directions * scale)
@@ -176,3 +189,23 @@ def _conclude(
         Penalty(chosen.best.alpha, adaptive=False),
         Path(chosen.alphas, path[:, None], criterion),
     )
+
+
+def _on_index(found: Survey, prepared: Prepared, slopes: np.ndarray) -> Prepared:
+    """With this combination of the columns as the only feature."""
+    old = prepared.standardise.coordinates
+    matrix, mean = np.zeros((1 + len(old.matrix) - old.n_features, len(slopes))), found.mean.copy()
+    matrix[0], matrix[1:, old.columns], mean[old.columns] = (
+        slopes,
+        old.matrix[old.n_features :],
+        old.mean,
+    )
+    used = np.flatnonzero(matrix.any(axis=0))
+    standardise = replace(
+        prepared.standardise,
+        coordinates=Coordinates(used, mean[used], matrix[:, used], 1, old.n_controls),
+        bound=LeverageBound(np.zeros(1 + old.n_controls), 1.0),
+    )
+    sample = standardise(found.pilot).take(prepared.order)
+    problem = replace(prepared.problem, sample=sample, loading_precision=None)
+    return replace(prepared, problem=problem, standardise=standardise)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
+from ..._data.graph.sparse_rows import not_finite
 from ..._data.inputs.encoding import Encoding
 from ..._data.inputs.levels import CODES
 from ..._data.inputs.values import MISSING_GROUP
@@ -58,8 +59,8 @@ def find_faults(block: Block) -> tuple[Faults, np.ndarray]:
     nan, infinite = [], []
     for values in (block.X, block.y, weight[:, None], groups[:, None]):
         width = values.shape[1]
-        rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), width)
-        is_nan = np.isnan(values[rows, columns])
+        rows, columns, bad = not_finite(values)
+        is_nan = np.isnan(bad)
         nan.append(np.bincount(columns[is_nan], minlength=width))
         infinite.append(np.bincount(columns[~is_nan], minlength=width))
         complete[rows] = False

@@ -9,6 +9,7 @@ from ..._blocks.moments import Moments, moments
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import Fingerprint
 from ..._data.graph.rows import Rows
+from ..._data.graph.sparse_rows import SparseRows
 from ..._data.inputs.encoding import Encoding, encode_classes
 from ..._data.inputs.levels import Levels, plain
 from . import dirty
@@ -69,7 +70,7 @@ def survey(
     places, p = Places.of(rows), rows.n_features
     if classes is True and rows.n_responses > 1:
         raise ValueError(f"y should be a 1d array of labels, but has {rows.n_responses} columns.")
-    size = pilot_size(p + rows.n_responses, rows.n_rows)
+    size = pilot_size((rows.sparse_width or p) + rows.n_responses, rows.n_rows)
 
     cells = None if rows.headings.dims else ()
     record = StoredFindings.of(rows, cells)
@@ -100,7 +101,8 @@ def survey(
         absent,
     )
     X = _encoded_moments(found, encoding, levels, places, covariance and not or_variances)
-    wanted = pilot_size(len(X.mean) + rows.n_responses, rows.n_rows if large_pilot else 0)
+    width = rows.sparse_width or len(X.mean)
+    wanted = pilot_size(width + rows.n_responses, rows.n_rows if large_pilot else 0)
     pilot = _pilot(found, wanted, size, n_samples, seed)
 
     assert found.X_range is not None and found.y_range is not None
@@ -234,11 +236,13 @@ def _dummies(X: Moments, ranges: np.ndarray, sample: np.ndarray) -> dict[int, tu
     low, high = ranges
     with np.errstate(over="ignore"):
         bound = (X.mean - low) * (high - X.mean) * X.weight
-    return {
-        int(j): (float(low[j]), float(high[j]))
-        for j in np.flatnonzero((low < high) & np.isclose(X.squares, bound, rtol=1e-6, atol=0))
-        if np.all((sample[:, j] == low[j]) | (sample[:, j] == high[j]))
-    }
+    found = np.flatnonzero((low < high) & np.isclose(X.squares, bound, rtol=1e-6, atol=0))
+    if isinstance(sample, SparseRows):
+        values, columns = sample.matrix.data, sample.matrix.indices
+        found = np.setdiff1d(found, columns[(values != low[columns]) & (values != high[columns])])
+    else:
+        found = found[[np.all((sample[:, j] == low[j]) | (sample[:, j] == high[j])) for j in found]]
+    return {int(j): (float(low[j]), float(high[j])) for j in found}
 
 
 def _usable_rows(

@@ -12,6 +12,7 @@ from pandas.util import hash_array
 from ..._data.graph import chunking
 from ..._data.graph.block import Block
 from ..._data.graph.reduction import add_up
+from ..._data.graph.sparse_rows import SparseRows
 
 PILOT_ROWS = 100_000
 PILOT_BYTES = 256_000_000
@@ -83,10 +84,12 @@ def join_blocks(blocks: list[Block]) -> Block:
     return joined.take(np.unique(numbers, return_index=True)[1])
 
 
-def _join(arrays: list[np.ndarray]) -> np.ndarray:
+def _join(arrays: list[Any]) -> Any:
     first = arrays[0]
     if len(arrays) == 1:
         return first
+    if isinstance(first, SparseRows):
+        return SparseRows.joined(arrays)
     # Blocks of data in memory are consecutive views of one array, which need not be copied.
     if first.base is not None and all(
         b.base is first.base and byte_bounds(a)[1] == byte_bounds(b)[0] for a, b in pairwise(arrays)
