@@ -68,14 +68,20 @@ class Basis:
     def bending(
         self, indices: np.ndarray, coefficients: np.ndarray, factor: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The functions' gradients (d, functions, n), and Σ factor·(a sum's Hessian) as (d, d, n).
+        """The functions' derivatives (entries, n), and Σ factor·(a sum's Hessian) as (d, d, n).
 
-        Only the Hessian's upper triangle is filled.
+        `entries` names the derivatives. Only the Hessian's upper triangle is filled.
         """
         (d, n), mixed = indices.shape, np.ascontiguousarray(coefficients.T @ factor)
-        slopes, bends = np.zeros((d, len(self), n)), np.zeros((d, d, n))
+        slopes, bends = np.empty((len(self.entries[0]), n)), np.zeros((d, d, n))
         _bending(*self._arguments(indices), mixed, slopes, bends)
         return slopes, bends
+
+    @cached_property
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """The function and the axis of each first derivative that is not zero."""
+        places = np.flatnonzero(self._layout[1] >= 0)
+        return places // MAX_ORDER, self._layout[1][places] // MAX_DEGREE
 
     def _arguments(self, indices: np.ndarray) -> tuple[Any, Any, Any, Any, Any]:
         scaled = (indices - self.centre[:, None]) / self.scale[:, None]
@@ -239,7 +245,7 @@ def _bending(
     tops: Integers,
     factors: Integers,
     mixed: In2,
-    slopes: Out3,
+    slopes: Out2,
     bends: Out3,
 ) -> None:
     d, n = scaled.shape
@@ -247,12 +253,13 @@ def _bending(
     for start in range(0, n, LANES):
         lanes = min(LANES, n - start)
         _tabulate(scaled, start, lanes, rates, means, tops, table)
+        entry = 0
         for f in range(len(mixed)):
             one, two, three = factors[3 * f], factors[3 * f + 1], factors[3 * f + 2]
             for _ in range(3):
                 a, b = one // MAX_DEGREE, two // MAX_DEGREE
                 for i in range(lanes if one >= 0 else 0):
-                    slopes[a, f, np.uint64(start + i)] = (
+                    slopes[entry, np.uint64(start + i)] = (
                         table[1, one, i] * table[0, two, i] * table[0, three, i]
                     )
                 for i in range(lanes if one >= 0 else 0):
@@ -265,4 +272,5 @@ def _bending(
                     bends[min(a, b), max(a, b), at] += (
                         mixed[f, at] * table[1, one, i] * table[1, two, i] * table[0, three, i]
                     )
+                entry += one >= 0
                 one, two, three = two, three, one

@@ -201,7 +201,9 @@ class Design:
             curved, basis = parameters.curved, parameters.basis
             slopes, bends = basis.bending(self.indices, parameters.coefficients[:, curved], factor)
             scaled = (factor[:, None] * x).reshape(k * q, x.shape[1])
-            mixed[:, curved] = (slopes @ scaled.T).reshape(d, -1, k, q).transpose(2, 1, 0, 3)
+            functions, axes = basis.entries
+            products = (slopes @ scaled.T).reshape(-1, k, q)
+            mixed[:, curved.start + functions, axes] = products.swapaxes(0, 1)
             for a, b in combinations_with_replacement(range(d), 2):
                 within[a, :, b] = within[b, :, a] = (x * bends[a, b]) @ x.T
         return np.vstack([mixed.reshape(k * width, d * q), within.reshape(d * q, d * q)])

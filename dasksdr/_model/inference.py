@@ -29,6 +29,8 @@ class Inference:
     n_groups: int  # 0 for independent rows
     n_supported: int  # the indices for which there is evidence
     n_tested: int  # those whose loadings can be tested: the supported ones, and that of a GLM
+    # Without what other optima and refits add, which widens intervals but leaves them bounded.
+    sandwich: np.ndarray | None = None
 
     def default_anchors(self, discrete: np.ndarray) -> np.ndarray:
         """The best-conditioned columns among those that clearly matter, continuous if possible."""
@@ -75,7 +77,8 @@ class Inference:
         if np.linalg.cond(self.estimate[:, anchors]) > 1e10:
             return np.inf
         left = np.linalg.inv(self.estimate[:, anchors])
-        block = self.covariance[:, anchors][:, :, :, anchors]
+        covariance = self.covariance if self.sandwich is None else self.sandwich
+        block = covariance[:, anchors][:, :, :, anchors]
         return float(np.einsum("ja,ajbl,lb->", left, block, left))
 
     def test(self, columns: np.ndarray) -> tuple[float, int, float]:

@@ -16,6 +16,7 @@ class Rival(NamedTuple):
     chosen: np.ndarray  # (d, q)
     other: np.ndarray
     chance: float
+    gap: np.ndarray | None = None  # (k, n) its η less the chosen one's
 
     def shift(self, basis: np.ndarray) -> np.ndarray:
         """The same move from a basis near the chosen one, which is unbounded at a right angle."""
@@ -48,18 +49,24 @@ def loadings_inference(
         jacobian[:, : k * width] = change.reshape(d * q, -1)
     else:
         scaling = kron(np.diag(1 / np.maximum(information, 1e-9)), basis.T @ basis)
-    for rival in rivals:
-        shift = rival.shift(basis).ravel()
-        scaling += rival.chance * np.outer(shift, shift)
-    covariance = (jacobian @ model.covariance @ jacobian.T + scaling).reshape(d, q, d, q)
+    sandwich = jacobian @ model.covariance @ jacobian.T + scaling
+    shifts = np.reshape([np.sqrt(r.chance) * r.shift(basis) for r in rivals], (-1, d * q))
 
     used = matrix.any(axis=0)
     features = model.coordinates.columns[used]
     to_columns = matrix[:, used] * scale[features]
-    covariance = (to_columns.T @ covariance.transpose(0, 2, 1, 3) @ to_columns).transpose(
-        0, 2, 1, 3
-    )
-    estimate, n_tested = basis @ to_columns, max(n_supported, point.is_flat)
+
+    def of_columns(covariance: np.ndarray) -> np.ndarray:
+        blocks = covariance.reshape(d, q, d, q).transpose(0, 2, 1, 3)
+        return (to_columns.T @ blocks @ to_columns).transpose(0, 2, 1, 3)
+
     return Inference(
-        features, scale[features], estimate, covariance, model.n_units, n_supported, n_tested
+        features,
+        scale[features],
+        basis @ to_columns,
+        of_columns(sandwich + shifts.T @ shifts),
+        model.n_units,
+        n_supported,
+        max(n_supported, point.is_flat),
+        of_columns(sandwich) if rivals else None,
     )

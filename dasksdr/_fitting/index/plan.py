@@ -13,10 +13,11 @@ from ..._blocks.units import Units
 from ..._model.inference import Inference
 from ..._model.model import Limits, Model
 from ..._solvers.quadratic import Step, leading
-from ..errors.half_samples import beyond_linear
+from ..errors.half_samples import widening
 from ..errors.loadings_covariance import loadings_inference
 from ..errors.omitted import allow_for_omitted
 from ..errors.sandwich import sandwich
+from ..selection.caution import has_ties, smoothest
 from ..selection.choice import Choice, choose_model
 from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
@@ -72,12 +73,13 @@ def fit_index_model(
     prepared, choice = choose_model(found, prepared, settings)
     tuned = tune(found, prepared, choice, settings)
     finished = take_rounds(tuned, settings, settings.step)
-    if choice.n_supported == choice.state.d and tuned.on_pilot:
-        rivals = beyond_linear(
-            tuned.reader.tuning, finished.state, finished.descent.last, found.n_samples
-        )
-        choice = choice._replace(rivals=choice.rivals + rivals)
-    return conclude(found, prepared, choice, tuned, finished)
+    if not (tuned.on_pilot and choice.n_supported == choice.state.d > 0):
+        return conclude(found, prepared, choice, tuned, finished)
+    rivals, moves = widening(
+        tuned.reader.tuning, finished.state, finished.descent.last, choice.rivals, found.n_samples
+    )
+    fit = conclude(found, prepared, choice._replace(rivals=rivals), tuned, finished)
+    return replace(fit, model=replace(fit.model, covariance=fit.model.covariance + moves.T @ moves))
 
 
 def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) -> Tuned:
@@ -85,6 +87,8 @@ def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) 
     settings.announce("tuning on the pilot")
     problem, state, weights = prepared.problem.head(choice.n_rows), choice.state, None
     if state.d and not choice.beyond_pilot:
+        if has_ties(found.pilot.X, prepared.features):
+            problem, state = smoothest(problem, state)
         problem, state, _ = balance_responses(problem, state)
         problem, state, weights = weigh_rows(problem, state, settings.variance, prepared.singles)
     state = released(problem, state)

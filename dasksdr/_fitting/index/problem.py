@@ -57,6 +57,7 @@ class Problem:
     likelihood: Likelihood
     bandwidth: float | None = None  # the user's, which fixes the penalty
     loading_precision: np.ndarray | None = None  # (q, q) on the directions of a curved link
+    caution: float = 1.0  # the penalty is chosen as if the link were this many times weaker
     design_effect: float = 1.0  # how many times the variance of a score is that of independent rows
 
     def __len__(self) -> int:
@@ -132,6 +133,18 @@ class Problem:
         y, weight = self.sample.y, self.sample.weight
         total = np.sum(np.square(y - (y @ weight / weight.sum())[:, None]) @ weight)
         return float(1 - np.sum(np.square(y - self.mean(eta)) @ weight) / (total + 1e-300))
+
+    def pull(self, parameters: Parameters, gap: np.ndarray) -> np.ndarray:
+        """How the score would change if the mean's η were greater by `gap` (k, n)."""
+
+        def of_tile(rows: Sample, where: slice) -> np.ndarray:
+            design = Design.of(parameters, rows)
+            working = self.likelihood.working(rows, design.eta)
+            return design.total(working.moved(-gap[:, where]).residual) - design.total(
+                working.residual
+            )
+
+        return sum(map(of_tile, self.sample.tiles, tiles_of(len(self))), np.zeros(parameters.size))
 
     def eta(self, parameters: Parameters) -> np.ndarray:
         return np.hstack([Design.of(parameters, rows, False).eta for rows in self.sample.tiles])

@@ -16,7 +16,7 @@ from ..survey.first_read import Survey
 from .flat import SCORE_LEVEL, as_controls, fit_glm, fit_null, max_rank, of_rank, score_test
 from .ladder import MAX_DIMENSION, Ladder
 from .probe import curved_direction, residual_sums
-from .search import beyond_doubt
+from .search import beyond_doubt, has_more_to_show
 from .smoothness import relinked
 from .units import find_units
 
@@ -52,20 +52,20 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
         rung = ladder.curved(d, null)
         if beyond_doubt(rung.at):
             ladder.best = rung
-            return prepared, Choice(
-                rung.state, len(problem), d, rung.rivals, None, ladder.explained(glm)
-            )
+            explained = ladder.explained(glm)
+            return prepared, Choice(rung.state, len(problem), d, rung.rivals, None, explained)
 
     top = d or MAX_DIMENSION
     ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
     ladder.climb_curved(top)
     if len(problem) < len(pilot) and ladder.best.state.d < top and ladder.might_rise():
-        problem = pilot.head(max(rows, MAX_LADDER_ROWS))
-        ladder = ladder.on(problem)
-        if not ladder.best.state.d:
-            glm = fit_glm(as_controls(problem), null)
-            ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
-        ladder.climb_curved(top, max(ladder.best.state.d, 1))
+        more = pilot.head(max(rows, MAX_LADDER_ROWS))
+        if not ladder.best.state.d or has_more_to_show(more, ladder.best.state):
+            problem, ladder = more, ladder.on(more)
+            if not ladder.best.state.d:
+                glm = fit_glm(as_controls(problem), null)
+                ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
+            ladder.climb_curved(top, max(ladder.best.state.d, 1))
 
     in_pilot = ladder.best.state.d
     if len(problem) < found.n_samples and in_pilot < (d or 1):

@@ -7,9 +7,9 @@ from ..index.problem import Problem
 ROWS = 5_000  # lack of fit that these do not show hardly moves an estimate
 
 
-def shows_lack_of_fit(problem: Problem, eta: np.ndarray) -> bool:
+def shows_lack_of_fit(problem: Problem, eta: np.ndarray, rows: int = ROWS) -> bool:
     """Whether the residuals of η have a slope, a curve or an interaction beyond chance."""
-    x, residuals = problem.sample.x[:, :ROWS], problem.working(eta).residual[:, :ROWS]
+    x, residuals = problem.sample.x[:, :rows], problem.working(eta).residual[:, :rows]
     terms = np.vstack([x, np.ones(x.shape[1])])
     # Far rows count for less, as their squares would decide alone.
     distance = np.einsum("qn,qn->n", x, x)

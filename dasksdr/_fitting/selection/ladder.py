@@ -129,7 +129,8 @@ class Ladder:
                 if is_new and other.criterion < found[0].criterion * CLOSE:
                     close.append(other)
             found = [
-                Optimum.settled(problem, carried(o.state, o.at, len(problem))) for o in close[:3]
+                Optimum.settled(problem, carried(o.state, o.at, len(problem)))
+                for o in close[: 3 if d < MAX_DIRECT else 1]
             ]
         if d in self.curves:  # from other starts
             found.append(Optimum(self.curves[d].state, self.curves[d].at))
@@ -145,8 +146,9 @@ class Ladder:
         gain, stderr = self.folds.compare(other.eta, rung.eta)
         chance = np.exp(-((gain / stderr - handicap) ** 2) / 2)
         if chance > 0.05:
-            own, rival = (one.state.parameters.directions for one in (rung, other))
-            rung.rivals.append(Rival(own, rival, chance))
+            own, rival = rung.state.parameters, other.state.parameters
+            gap = self.problem.eta(rival) - self.problem.eta(own)
+            rung.rivals.append(Rival(own.directions, rival.directions, chance, gap))
 
     def on(self, problem: Problem) -> "Ladder":
         """As far as this one has come, on more rows."""
@@ -157,6 +159,7 @@ class Ladder:
         ladder.best = Rung(settle(problem, state)[0], ladder.folds, rivals=self.best.rivals)
         scale = len(problem) / len(self.problem)
         for d, (rung, (gain, stderr)) in self.tried.items():
+            rung = ladder.best if rung is self.best else rung
             ladder.tried[d] = Evidence(rung, Comparison(gain * scale, stderr * scale))
         return ladder
 
@@ -211,6 +214,8 @@ class Ladder:
 
     def _choose_shape(self, flat: Rung, curved: Rung) -> None:
         gain, stderr = self.folds.compare(flat.eta, curved.eta)
+        # A link that is shrunk almost flat has a tiny gain with a tinier error.
+        stderr = max(stderr, flat.state.dispersion)
         if gain > CURVING * stderr or self.problem.bandwidth is not None:
             self._note_rival(curved, flat, CURVING)
             self._replace(curved)

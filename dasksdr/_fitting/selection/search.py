@@ -50,14 +50,24 @@ class Optimum(NamedTuple):
 
 def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
     """Polished starts for d directions, the best first. `base` is a model with no more."""
-    while MAX_DIRECT < d > base.d + 1:
-        base = search(problem, max(base.d + 1, MAX_DIRECT), base, singles)[0].state
     n, known = max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features), None
     while True:
-        found = _polish_starts(problem.head(n), d, base, known, singles)
+        head, below = problem.head(n), base
+        while MAX_DIRECT < d > below.d + 1:
+            below = _polish_starts(head, max(below.d + 1, MAX_DIRECT), below, None, singles, True)[
+                0
+            ].state
+        found = _polish_starts(head, d, below, known, singles)
         if n >= len(problem) or model_error(found[0].at.model) < GOOD_ERROR:
             return found
+        # A spurious direction would never become exact, so more rows must show something.
+        if base.d == d - 1 > 0 and not has_more_to_show(problem, base):
+            return found
         n, known = 4 * n, found[0].state.parameters.directions
+
+
+def has_more_to_show(problem: Problem, state: State) -> bool:
+    return shows_lack_of_fit(problem, problem.eta(state.parameters), len(problem))
 
 
 def model_error(model: Quadratic) -> float:
@@ -92,8 +102,14 @@ def without_weakest(at: Evaluation) -> np.ndarray:
 
 
 def _polish_starts(
-    problem: Problem, d: int, base: State, known: np.ndarray | None, singles: np.ndarray
+    problem: Problem,
+    d: int,
+    base: State,
+    known: np.ndarray | None,
+    singles: np.ndarray,
+    on_the_way: bool = False,
 ) -> list[Optimum]:
+    """`on_the_way` to more directions, any real ones will do."""
     sample, point = problem.sample, base.parameters
     eta = problem.eta(point)
     # The starts look for all d directions, so they see y less the controls alone.
@@ -132,9 +148,12 @@ def _polish_starts(
         found.append(Optimum.settled(problem, state, POLISH_PASSES, POLISH))
         found.sort(key=lambda optimum: optimum.criterion)
         # If every direction is real and nothing else is left to find, this is the basin.
-        if len(found) == 1 and d > 1:
+        if on_the_way and beyond_doubt(found[0].at):
+            break
+        if len(found) == 1 and d > 1 and not on_the_way:
             if shows_lack_of_fit(problem, problem.eta(found[0].state.parameters)):
-                needed = RIVALLED  # no d directions hold everything, so several sets may compete
+                # No d directions hold everything, so several sets may compete.
+                needed = RIVALLED if d < MAX_DIRECT else needed
             elif beyond_doubt(found[0].at):
                 break
         if count >= needed and len(found) > 1 and agree(*found[:2]):

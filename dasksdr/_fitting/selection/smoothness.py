@@ -61,7 +61,7 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
         return Retuned(prior, State(point, prior, problem.dispersion(at)).evaluation(point, sums))
     for _ in range(steps):
         if problem.bandwidth is None:
-            squares = at.best_coefficients[:, point.curved] ** 2
+            squares = at.best_coefficients[:, point.curved] ** 2 / problem.caution
             prior = prior.updated(squares, at.freedom[:, point.curved])
         else:
             prior = prior.at_bandwidth(problem.bandwidth, information(at))
