@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._blocks.coordinates import Standardiser
 from ..._blocks.kernel.binning import Binning, BinningRound
-from ..._blocks.kernel.grid import Extent, Grid
+from ..._blocks.kernel.grid import BLUR_VARIANCE, Extent, Grid
 from ..._blocks.kernel.planes import Products
 from ..._blocks.kernel.steepness import SlopeBound
 from ..._blocks.predictor import Parameters, Sample
@@ -144,9 +144,11 @@ class Smoothing:
     def _grid(self, window: Window, n_rows: int) -> Grid:
         (d, q), extent = window.basis.shape, Extent.of(window.basis @ self.pilot.sample.x, n_rows)
         most = max_nodes(self._products(window.basis), n_rows)
-        if self.method == "opg" and self.settings.bandwidth is None:
-            most = min(most, 2**d * n_rows // (ROWS_PER_SLOPE * (q + 1)))
-        return extent.grid(window.bandwidth, most)
+        if self.method == "mave" or self.settings.bandwidth is not None:
+            return extent.grid(window.bandwidth, most)
+        # It is the rows under the kernel that OPG needs, so a coarser grid is blurred no less.
+        most = min(most, 2**d * n_rows // (ROWS_PER_SLOPE * (q + 1)))
+        return replace(extent.grid(window.bandwidth, most), blur_variance=BLUR_VARIANCE)
 
     def _binning(self, grid: Grid, basis: np.ndarray) -> Binning:
         frame = np.vstack([basis, complement(basis.T).T])
