@@ -19,6 +19,7 @@ from ..errors.omitted import allow_for_omitted
 from ..errors.sandwich import sandwich
 from ..selection.caution import has_ties, smoothest
 from ..selection.choice import Choice, choose_model
+from ..selection.clumps import clumping
 from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
 from ..survey.first_read import Survey
@@ -78,6 +79,7 @@ def fit_index_model(
     rivals, moves = widening(
         tuned.reader.tuning, finished.state, finished.descent.last, choice.rivals, found.n_samples
     )
+    rivals += clumping(tuned.reader.tuning, finished.state, prepared.singles)
     fit = conclude(found, prepared, choice._replace(rivals=rivals), tuned, finished)
     return replace(fit, model=replace(fit.model, covariance=fit.model.covariance + moves.T @ moves))
 
