@@ -50,8 +50,9 @@ def fit_kernel_model(found: Survey, settings: Settings, method: Method) -> Fit:
         descent = smoothing.by_reads(found, standardise, start)
         last = descent.last
         point = turned(state, last.model.basis)
-        sample = replace(smoothing.pilot.sample, units=None)
-        nodes = _nodes_as_rows(last.fits, point, 1 - len(pilot) / found.n_samples)
+        # The nodes stand for nearly all the rows. A few others keep what a coarse grid loses.
+        sample = replace(smoothing.pilot.head(choice.n_rows).sample, units=None)
+        nodes = _nodes_as_rows(last.fits, point, 1 - len(sample) / found.n_samples)
         point = _refitted(pilot.with_sample(Sample.joined([sample, nodes])), state, point)
         point = turned(state._replace(parameters=point), descent.point)
         assert last.ends is not None
