@@ -195,6 +195,14 @@ def test_wide_data_are_written_without_a_covariance(tmp_path, monkeypatch):
     assert surveyed(*open_zarr(tmp_path), covariance=False)[1] == 0
 
 
+def test_a_pilot_that_is_much_of_a_large_table_is_not_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "_CHEAP_PILOT_BYTES", 10_000)
+    for n, n_reads in [(3_000, 1), (5_000, 0)]:
+        to_zarr(X[:n], Y[:n], tmp_path / str(n))
+        assert (tmp_path / str(n) / "pilot_X").exists() != n_reads
+        assert surveyed(*open_zarr(tmp_path / str(n)))[1] == n_reads
+
+
 def test_codes_without_their_labels_are_refused(tmp_path):
     to_zarr(MIXED, np.where(Y > 0, "yes", "no"), tmp_path)
     features, y = open_zarr(tmp_path)

@@ -66,8 +66,8 @@ def _scan_tile(
     for start in range(0, n, _STRIP):
         for a in range(p):
             for lane in range(min(_STRIP, n - start)):
-                i = np.uint64(start + lane)
-                tile[a, i] = X[i, a]
+                at = np.uint64(start + lane)
+                tile[a, at] = X[at, a]
     # The least of integers is vectorised, but that of floats only if NaN is assumed away.
     bits, ends = tile.view(np.int64), extremes.view(np.int64)
     for a in range(p):

@@ -19,8 +19,10 @@ from .pilot import Sampler, join_blocks, pilot_size
 # To be raised when the findings, or the rows that a seed picks, change. Older records are ignored.
 REVISION = 1
 DEFAULT_SEED = int(np.random.RandomState(0).randint(2**31 - 1))  # what random_state=0 gives
-# Beyond this, the covariance would take longer than the write, and only the variances are kept.
-MAX_COVARIANCE_FEATURES = 512
+# Beyond this, the covariance would double the time of the write, so only the variances are kept.
+MAX_COVARIANCE_FEATURES = 256
+_CHEAP_PILOT_BYTES = 100_000_000
+_MAX_PILOT_SHARE = 0.25
 
 _BLOCK_FIELDS = ("X", "y", "weight", "groups", "numbers")
 
@@ -41,21 +43,25 @@ class Recorder:
 
     @classmethod
     def of(cls, rows: Rows) -> "Recorder":
-        size = pilot_size(rows.n_features + rows.n_responses, rows.n_rows)
+        width = rows.n_features + rows.n_responses
+        size = pilot_size(width, rows.n_rows)
+        # A large copy of much of the table would slow the write by more than it spares a fit.
+        costly = 8 * width * size > _CHEAP_PILOT_BYTES and size > _MAX_PILOT_SHARE * rows.n_rows
+        size = rows.n_rows if costly else size
         return cls(
             Inspector(
                 Sampler((rows.block_sizes,), size, DEFAULT_SEED),
                 Extras(size, DEFAULT_SEED),
                 Places.of(rows),
                 lazy=True,
-                diagonal=rows.n_features > MAX_COVARIANCE_FEATURES,
+                diagonal=rows.n_features > MAX_COVARIANCE_FEATURES or size >= rows.n_rows,
                 classes="auto",
                 absent=None if rows.feature_names is None else (),  # as it will be opened
             )
         )
 
     def picks(self, chunk: int) -> np.ndarray:
-        """None are stored of a table that is its own pilot: its one read must check its chunks."""
+        """None if the sample is the whole table. Its record serves only to check a read."""
         sampler = self.inspector.sampler
         return np.empty(0, np.intp) if sampler.takes_all else sampler.pick(chunk)[0]
 
