@@ -24,7 +24,7 @@ LEVEL = 0.002
 # A curved link is shrunk towards the flat one, so it risks little and needs fewer standard errors.
 CURVING = 1.5
 # On many rows tiny gains are significant. A further index must also gain this share of the deviance
-# explained so far, or of the deviance left if that is less.
+# explained so far, or of the deviance left if that is less, for each index that there already is.
 MIN_GAIN = 0.005
 
 
@@ -207,7 +207,7 @@ class Ladder:
         return pd.DataFrame(rows, columns=columns).set_index("n_components")
 
     def _worthwhile(self) -> float:
-        return MIN_GAIN * min(self.best.loss, self.null.loss - self.best.loss)
+        return MIN_GAIN * self.best.state.d * min(self.best.loss, self.null.loss - self.best.loss)
 
     def _is_better(self, rung: Rung, than: Rung, level: float = LEVEL) -> bool:
         return self.folds.compare(than.eta, rung.eta).p_value < level
