@@ -152,7 +152,7 @@ def _judge(
     # A penalised solver may give up some loss on purpose.
     slack = max(-2 * predicted, 0) + model.dispersion / 10
     if not after.rough:
-        return gain > -slack, gain > predicted - 0.75 * abs(predicted) - slack
+        return gain > -slack, gain > predicted - 0.75 * abs(predicted) - max(-2 * predicted, 0)
     # The loss can only catch gross failures, so the gain is that of the trapezoid rule.
     accepted = gain > -slack - 2 * size * model.dispersion * model.n_free - abs(before.loss) / 50
     gain = np.vdot(model.score + after.model.score, change)

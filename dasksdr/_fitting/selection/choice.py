@@ -52,8 +52,9 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
         rung = ladder.curved(d, null)
         if beyond_doubt(rung.at):
             ladder.best = rung
-            explained = ladder.explained(glm)
-            return prepared, Choice(rung.state, len(problem), d, rung.rivals, None, explained)
+            ladder.weigh_rivals()
+            best, explained = ladder.best, ladder.explained(glm)
+            return prepared, Choice(best.state, len(problem), d, best.rivals, None, explained)
 
     top = d or MAX_DIMENSION
     ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
@@ -67,6 +68,7 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
                 ladder.climb_flat(glm, score_test(as_controls(problem), null), top)
             ladder.climb_curved(top, max(ladder.best.state.d, 1))
 
+    ladder.weigh_rivals()
     in_pilot = ladder.best.state.d
     if len(problem) < found.n_samples and in_pilot < (d or 1):
         _ask_all_rows(found, prepared, settings, ladder, d or 1)

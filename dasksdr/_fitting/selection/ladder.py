@@ -15,7 +15,16 @@ from ..errors.loadings_covariance import Rival
 from ..index.problem import Problem, State
 from .flat import SCORE_LEVEL, ScoreTest, max_rank, of_rank
 from .held_out import Comparison, Folds, Refits
-from .search import CLOSE, MAX_DIRECT, Optimum, agree, search, without_weakest
+from .search import (
+    MAX_DIRECT,
+    Optimum,
+    agree,
+    beyond_doubt,
+    distinct_from,
+    has_more_to_show,
+    search,
+    without_weakest,
+)
 from .smoothness import carried, relinked, settle
 
 MAX_DIMENSION = 10
@@ -33,6 +42,7 @@ class Rung:
     state: State
     folds: Folds
     at: Any = None  # the last evaluation of a curved link
+    others: list[Optimum] = field(default_factory=list)  # that fit about as well in the search
     rivals: list[Rival] = field(default_factory=list)
 
     @cached_property
@@ -117,29 +127,41 @@ class Ladder:
 
     def curved(self, d: int, below: State) -> Rung:
         """The best of the optima that the starts lead to."""
-        problem = self.problem
+        problem, others = self.problem, []
         if self.init is not None and len(self.init) == d:
             start = relinked(problem, self.init, problem.eta(below.parameters))
-            found = [Optimum.settled(problem, start)]
+            best = Optimum.settled(problem, start)
         else:
-            found = search(problem, d, below, self.singles)
-            close = found[:1]
-            for other in found[1:]:
-                is_new = not any(agree(known, other) for known in close)
-                if is_new and other.criterion < found[0].criterion * CLOSE:
-                    close.append(other)
-            found = [
-                Optimum.settled(problem, carried(o.state, o.at, len(problem)))
-                for o in close[: 3 if d < MAX_DIRECT else 1]
-            ]
-        if d in self.curves:  # from other starts
-            found.append(Optimum(self.curves[d].state, self.curves[d].at))
+            best, *others = search(problem, d, below, self.singles)
+            is_hopeless = best.at.n_rows < len(problem) and below.d == d - 1 > 0
+            if is_hopeless and not beyond_doubt(best.at) and not has_more_to_show(problem, below):
+                # The folds' own Newton step is enough to show it.
+                self.curves[d] = Rung(best.state, self.folds, best.at)
+                return self.curves[d]
+            others = distinct_from(best, others) if d < MAX_DIRECT else []
+            best = self._on_all_rows(best)
+        known = self.curves.get(d)  # from other starts
+        if known is None or best.criterion < Optimum(known.state, known.at).criterion:
+            self.curves[d] = Rung(best.state, self.folds, best.at, others)
+        return self.curves[d]
+
+    def weigh_rivals(self) -> None:
+        """Follow the best rung's other optima to all the rows. One of them may win there."""
+        rung = self.best
+        if not rung.others:
+            return
+        found = [Optimum(rung.state, rung.at), *map(self._on_all_rows, rung.others)]
         best, *others = sorted(found, key=lambda optimum: optimum.criterion)
-        rung = self.curves[d] = Rung(best.state, self.folds, at=best.at)
+        if best is not found[0]:
+            self.best = Rung(best.state, self.folds, best.at)
+            if best.state.d in self.tried:
+                self.tried[best.state.d] = self.tried[best.state.d]._replace(rung=self.best)
         for other in others:
             if not agree(best, other):
-                self._note_rival(rung, Rung(other.state, self.folds), 0.0)
-        return rung
+                self._note_rival(self.best, Rung(other.state, self.folds), 0.0)
+
+    def _on_all_rows(self, found: Optimum) -> Optimum:
+        return Optimum.settled(self.problem, carried(found.state, found.at, len(self.problem)))
 
     def _note_rival(self, rung: Rung, other: Rung, handicap: float) -> None:
         """With the chance that other rows would reverse a choice that needed this lead."""

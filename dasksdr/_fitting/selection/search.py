@@ -11,7 +11,7 @@ from ..index.evaluation import Evaluation
 from ..index.linalg import kron
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
-from .lack_of_fit import shows_lack_of_fit
+from .lack_of_fit import hidden_ridge, shows_lack_of_fit
 from .smoothness import relinked, settle
 from .starts import Starts
 
@@ -51,19 +51,30 @@ class Optimum(NamedTuple):
 def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
     """Polished starts for d directions, the best first. `base` is a model with no more."""
     n, known = max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features), None
+    real = base  # the most directions that are beyond doubt, which more rows need not find again
     while True:
-        head, below = problem.head(n), base
+        head, below = problem.head(n), real
         while MAX_DIRECT < d > below.d + 1:
-            below = _polish_starts(head, max(below.d + 1, MAX_DIRECT), below, None, singles, True)[
-                0
-            ].state
+            more = max(below.d + 1, MAX_DIRECT)
+            hint = _with_ridge(problem, below) if more == below.d + 1 else None
+            below, at = _polish_starts(head, more, below, hint, singles, on_the_way=True)[0]
+            real = below if beyond_doubt(at) else real
+        if known is None and d == below.d + 1:
+            known = _with_ridge(problem, below)
         found = _polish_starts(head, d, below, known, singles)
         if n >= len(problem) or model_error(found[0].at.model) < GOOD_ERROR:
             return found
         # A spurious direction would never become exact, so more rows must show something.
         if base.d == d - 1 > 0 and not has_more_to_show(problem, base):
             return found
-        n, known = 4 * n, found[0].state.parameters.directions
+        n, known = 4 * n, found[0].state.parameters.directions if d <= MAX_DIRECT else None
+
+
+def _with_ridge(problem: Problem, state: State) -> np.ndarray | None:
+    """The directions and one more, if all the rows show a wave that the starts would miss."""
+    point = state.parameters
+    ridge = hidden_ridge(problem, problem.eta(point), point.directions) if state.d else None
+    return None if ridge is None else np.vstack([point.directions, ridge])
 
 
 def has_more_to_show(problem: Problem, state: State) -> bool:
@@ -183,6 +194,15 @@ def _on_principal_axes(problem: Problem, state: State) -> State:
 
 def _residuals(problem: Problem, eta: np.ndarray) -> np.ndarray:
     return (problem.sample.y - problem.mean(eta)) * np.sqrt(problem.likelihood.precision)
+
+
+def distinct_from(best: Optimum, others: list[Optimum]) -> list[Optimum]:
+    """The first two other optima that fit about as well."""
+    close = [best]
+    for other in others:
+        if other.criterion < CLOSE * best.criterion and not any(agree(c, other) for c in close):
+            close.append(other)
+    return close[1:3]
 
 
 def _leads_to(rough: Optimum, best: Optimum) -> bool:
