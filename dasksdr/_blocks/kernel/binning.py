@@ -47,7 +47,7 @@ class Binning:
         self.products.add(sums, self.grid.place(terms[:d]), terms, rows.weight)
 
 
-class Binned(NamedTuple):
+class GridSums(NamedTuple):
     sums: np.ndarray  # (nodes, channels)
     ends: Range  # of the smooth link's indices, and then of the responses
 
@@ -60,10 +60,10 @@ class BinningRound:
     binning: Binning
     axes: np.ndarray  # (d, q) those of the smooth link
 
-    def __call__(self, block: Block) -> Binned | None:
+    def __call__(self, block: Block) -> GridSums | None:
         sums, ends = self.binning([]), []
         for part in tiles_of(len(block), TILE_ROWS):
             rows = self.standardise(block.take(part))
             self.binning.add(sums, rows)
             ends.append(Range.of(np.vstack([self.axes @ rows.x, rows.y])))
-        return Binned(sums, Range.merge(ends)) if ends else None
+        return GridSums(sums, Range.merge(ends)) if ends else None
