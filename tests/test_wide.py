@@ -134,6 +134,21 @@ def test_rows_of_little_weight_count_for_little():
     assert model.score(X, u) > 0.98
 
 
+def test_a_gross_value_does_not_hide_its_column():
+    X = np.random.default_rng(0).normal(size=(300, 80))
+    y = X[:, :3].sum(axis=1) + 0.2 * X[::-1, 3]
+    X[3, 0] = 1e6
+    assert SemiparametricSDR().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.95
+
+
+def test_the_means_of_many_levels_are_learned():
+    rng = np.random.default_rng(0)
+    level = rng.integers(520, size=2500)
+    X = pd.DataFrame({"shop": pd.Categorical(level)})
+    model = SemiparametricSDR().fit(X, np.sin(level) + 0.5 * rng.normal(size=2500))
+    assert model.score(X, np.sin(level)) > 0.8
+
+
 def test_units_order_and_the_reference_level_do_not_matter():
     X, u, _, noise = spectra(150, 120)
     site = np.random.default_rng(2).choice(list("abcd"), 150)

@@ -219,8 +219,8 @@ class InferringSDR(IndexSDR):
             raise ValueError(
                 "The loadings were shrunk (see shrinkage_), which biases them and the controls' "
                 "coefficients by an unknown amount, so there are no valid standard errors, tests "
-                "or intervals. For those, fit at most 500 features with ten rows for each, chosen "
-                "without y: leading principal components, for example."
+                "or intervals. For those, fit at most 500 features, with ten rows (of every class) "
+                "for each. Choose them without y: leading principal components, for example."
             )
 
     def _fitted_inference(self) -> Inference:

@@ -24,7 +24,7 @@ from ..selection.ladder import CURVING, LEVEL, MAX_DIMENSION, MIN_GAIN
 from ..selection.search import MAX_DIRECT
 from ..selection.smoothness import relinked, settle
 from .curvature import agreement, principal_hessian
-from .ridge import FINE, Ridge, Solution, Solved
+from .ridge import FINE, Ridge, Solution, Trial
 from .span import Span
 
 # The link and the loadings are fitted in turn, until that gains less than this share of the loss.
@@ -33,17 +33,17 @@ MAX_TURNS, TURN_GAIN = 8, 0.02
 PROMISING = 0.02
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     """A rung of this ladder."""
 
-    solved: Solved  # the last fit of the loadings
+    solved: Trial  # the last fit of the loadings
     solution: Solution  # with any link that was fitted after them
     eta: np.ndarray  # (k, n) held out
     loss: float
     state: State | None = None  # of a curved link
 
     @classmethod
-    def flat(cls, solved: Solved) -> "Step":
+    def flat(cls, solved: Trial) -> "Stage":
         return cls(solved, solved.solution, solved.eta, solved.loss)
 
     @property
@@ -56,7 +56,7 @@ def linear_link(slopes: np.ndarray) -> Parameters:
     return Parameters(np.eye(d), Basis.empty(d), np.pad(slopes, [(0, 0), (1, 0)]))
 
 
-def fit_controls(ridge: Ridge) -> Solved:
+def fit_controls(ridge: Ridge) -> Trial:
     """The model without features."""
     coefficients = fit_null(ridge.problem).parameters.coefficients
     start = Solution(
@@ -68,7 +68,7 @@ def fit_controls(ridge: Ridge) -> Solved:
     return ridge.solve(start)
 
 
-def fit_slopes(ridge: Ridge, null: Solved) -> Solved:
+def fit_slopes(ridge: Ridge, null: Trial) -> Trial:
     """The ridge GLM, with an index for each output."""
     k = ridge.problem.n_outputs
     loadings = np.zeros((k, ridge.n_fits, ridge.span.size))
@@ -91,10 +91,10 @@ class Ascent:
     """`best` is the highest step that the evidence has reached."""
 
     ridge: Ridge
-    null: Solved
-    glm: Solved
+    null: Trial
+    glm: Trial
     announce: Callable[[str], None]
-    tried: dict[int, tuple[Step, Comparison]] = field(default_factory=dict)
+    tried: dict[int, tuple[Stage, Comparison]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.judge = Folds(self.ridge.problem)
@@ -104,7 +104,7 @@ class Ascent:
     def on_best_span(
         cls,
         ridge: Ridge,
-        spans: Callable[[Ridge, Solved], list[Span]],
+        spans: Callable[[Ridge, Trial], list[Span]],
         announce: Callable[[str], None],
     ) -> "Ascent":
         """On the ridge's own span, unless the GLM is clearly better on one of the others."""
@@ -148,7 +148,7 @@ class Ascent:
             if not self._take(below, forced=bool(wanted)) and below.d > self.best.d:
                 break
 
-    def finished(self) -> Step:
+    def finished(self) -> Stage:
         """The best step, with its loadings solved to the end."""
         solved = self.ridge.solve(self.best.solution, FINE)
         return self.best._replace(solved=solved, solution=solved.solution)
@@ -177,9 +177,9 @@ class Ascent:
         problem = self.ridge.problem
         return problem.with_sample(replace(problem.sample, x=np.ascontiguousarray(indices)))
 
-    def _at_null(self) -> Step:
+    def _at_null(self) -> Stage:
         loadings = np.empty((0, self.ridge.n_fits, self.ridge.span.size))
-        return Step.flat(
+        return Stage.flat(
             self.null._replace(solution=self.null.solution._replace(loadings=loadings))
         )
 
@@ -200,7 +200,7 @@ class Ascent:
             return Comparison(gain, gain / z)
         return self.judge.compare(self.null.eta, self.glm.eta)
 
-    def _flat(self, wanted: int | None) -> Step:
+    def _flat(self, wanted: int | None) -> Stage:
         """The GLM at the lowest rank that is about as good as any."""
         problem = self.ridge.problem
         top = problem.n_outputs - problem.likelihood.family.redundant_outputs
@@ -216,15 +216,15 @@ class Ascent:
         self.tried = {d: row for d, row in self.tried.items() if d <= best.d + 1}
         return best
 
-    def _of_rank(self, d: int) -> Step:
+    def _of_rank(self, d: int) -> Stage:
         """The GLM on the d combinations of its outputs that vary most."""
         solution = self.glm.solution
         if solution.d == 1:
-            return Step.flat(self.glm)
+            return Stage.flat(self.glm)
         fitted = solution.loadings[:, -1] * np.sqrt(self.ridge.span.variances[-1])
         axes = leading(fitted @ fitted.T)[1][:d]
         start = solution._replace(link=linear_link(axes.T), loadings=mixed(axes, solution.loadings))
-        return Step.flat(self.ridge.solve(start))
+        return Stage.flat(self.ridge.solve(start))
 
     def _projected(self, indices: np.ndarray) -> np.ndarray:
         """The loadings whose indices are nearest to these."""
@@ -232,16 +232,16 @@ class Ascent:
         factor = np.repeat((indices * weight / weight.sum())[:, None], self.ridge.n_fits, axis=1)
         return span.totals(factor) / span.variances
 
-    def _curved(self, loadings: np.ndarray, below: Step) -> Step:
+    def _curved(self, loadings: np.ndarray, below: Stage) -> Stage:
         solution, state = self._linked(loadings, below.eta, None)
         solution = solution._replace(penalty=self._likely_penalty(solution, state.dispersion))
-        found: list[Step] = []
+        found: list[Stage] = []
         while len(found) < MAX_TURNS:
             solved = self.ridge.walk(solution)
             solution, state = self._linked(solved.solution.loadings, solved.eta, solved.solution)
             folds = Folds(self.with_indices(self._indices(solution.loadings)))
             eta = folds.predict(folds.refit(state))
-            found.append(Step(solved, solution, eta, self.ridge.loss(eta), state))
+            found.append(Stage(solved, solution, eta, self.ridge.loss(eta), state))
             if len(found) > 1 and not found[-1].loss < (1 - TURN_GAIN) * found[-2].loss:
                 break
         return min(found, key=lambda step: step.loss)
@@ -276,7 +276,7 @@ class Ascent:
             penalty = dispersion * np.sum(signal / (signal + penalty)) / squares
         return penalty
 
-    def _take(self, step: Step, forced: bool) -> bool:
+    def _take(self, step: Stage, forced: bool) -> bool:
         """Make a curved link the best step, if it has earned that."""
         comparison = self.judge.compare(self.best.eta, step.eta)
         if step.d > self.best.d:
@@ -293,6 +293,6 @@ class Ascent:
             self.best = step
         return taken
 
-    def _is_worthwhile(self, below: Step, comparison: Comparison) -> bool:
+    def _is_worthwhile(self, below: Stage, comparison: Comparison) -> bool:
         least = MIN_GAIN * min(below.loss, self.null.loss - below.loss)
         return comparison.p_value < LEVEL and comparison.gain > least

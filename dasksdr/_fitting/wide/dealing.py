@@ -67,7 +67,7 @@ def units_of(found: Survey, pilot: Block, components: np.ndarray, residual: np.n
     """From some leading principal components (·, n), and the residuals without any features.
 
     A ridge can learn a row by heart, and its neighbours in a series with it. So residuals of a fit
-    could hide dependence, and rows with identical features always go together.
+    could hide dependence, and rows with identical features go together.
     """
     twins = Units("repeated rows", tuple(range(pilot.X.shape[1])))
     _, first, twin = np.unique(unit_codes(twins, pilot), return_index=True, return_inverse=True)
@@ -76,6 +76,8 @@ def units_of(found: Survey, pilot: Block, components: np.ndarray, residual: np.n
     units = find_units(narrow, residual, found.rows.shape, tuple(map(str, found.rows.dims)))
     if units.kind in ("groups", "runs"):
         return units
+    if found.encoding.is_discrete.all() and not np.array_equal(pilot.y, pilot.y[first[twin]]):
+        return Units()  # the cells of a design, whose means are what there is to learn
     if len(pilot) == found.n_samples == distinct or distinct < min(MIN_UNITS, len(pilot) / 4 + 3):
         return Units()
     return twins

@@ -42,7 +42,7 @@ class Solution(NamedTuple):
         return len(self.loadings)
 
 
-class Solved(NamedTuple):
+class Trial(NamedTuple):
     solution: Solution
     eta: np.ndarray  # (k, n) held out
     loss: float  # held out
@@ -115,7 +115,7 @@ class Ridge:
         along = along_indices(np.square(gradient), weight)
         return along.sum(axis=1) / self.n_fits + 1e-12, weight.sum(axis=1) / self.n_fits + 1e-12
 
-    def solve(self, start: Solution, tolerance: float = ROUGH) -> Solved:
+    def solve(self, start: Solution, tolerance: float = ROUGH) -> Trial:
         information, weight = self.information(start)
         curvature = information[:, None, None] * self.span.variances + start.penalty
         scale = np.append(curvature, np.repeat(weight, start.adjustments[0].size)) ** -0.5
@@ -140,7 +140,7 @@ class Ridge:
         eta = self.held_out(self.eta(solution)[0])
         loss = self.loss(eta)
         remaining = unit / 2 * np.sqrt(np.mean(result.jac**2) * eta.size / (loss + 1e-12))
-        return Solved(solution, eta, loss, information, remaining)
+        return Trial(solution, eta, loss, information, remaining)
 
     def _objective(self, solution: Solution) -> tuple[float, np.ndarray]:
         """And minus half its gradient."""
@@ -153,12 +153,12 @@ class Ridge:
         )
         return working.deviance.sum() + np.vdot(shrinking, solution.loadings), score
 
-    def freedom(self, solved: Solved) -> float:
+    def freedom(self, solved: Trial) -> float:
         """The effective number of loadings."""
         signal = solved.information[:, None] * self.span.variances[-1]
         return float(np.sum(signal / (signal + solved.solution.penalty)))
 
-    def path(self, start: Solution) -> Solved:
+    def path(self, start: Solution) -> Trial:
         """The best penalty on held-out rows, going down from one that leaves almost nothing.
 
         The signal may lie along directions of little variance, so a plateau does not end the path.
@@ -177,7 +177,7 @@ class Ridge:
                 break
         return self._between(found)
 
-    def walk(self, start: Solution) -> Solved:
+    def walk(self, start: Solution) -> Trial:
         """The nearest penalty that is better on held-out rows than its neighbours."""
         found = [self.solve(start)]
         for factor in 1 / STRIDE, STRIDE:
@@ -190,10 +190,10 @@ class Ridge:
             found.reverse()
         return self._between(found)
 
-    def _stride(self, solved: Solved, factor: float) -> Solved:
+    def _stride(self, solved: Trial, factor: float) -> Trial:
         return self.solve(solved.solution._replace(penalty=factor * solved.solution.penalty))
 
-    def _between(self, found: list[Solved]) -> Solved:
+    def _between(self, found: list[Trial]) -> Trial:
         """At the vertex of the parabola through the best of evenly spaced penalties."""
         i = int(np.argmin([solved.loss for solved in found]))
         if not 0 < i < len(found) - 1:

@@ -18,11 +18,11 @@ from ..index.settings import Settings
 from ..selection.flat import fit_null
 from ..survey.first_read import Survey
 from .ascent import Ascent
-from .conclusion import shrunken_fit
 from .dealing import Dealer, unit_codes, units_of
 from .krylov import Sweep, learn_span, n_principal
-from .ridge import Ridge, Solved
+from .ridge import Ridge, Trial
 from .scaling import Scaling
+from .shrunken_model import shrunken_fit
 from .span import Span, principal_span, screened_span
 
 # The largest Gram matrix, of rows or of features, that is decomposed.
@@ -45,6 +45,9 @@ def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Shr
     """On these columns as the features, all of which vary."""
     settings.announce("shrinking on the pilot")
     standardise, scaling = prepare_controls(found, settings), Scaling.of(found, features)
+    if len(scaling.gross):
+        weights = partial(scaling.weights, standardise.given_weights)
+        standardise = replace(standardise, given_weights=weights)
     pilot, outcome = found.pilot, standardise.outcome
     x, sample = scaling(pilot.X), standardise(pilot)
     likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
@@ -64,7 +67,7 @@ def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Shr
     dealer = Dealer.of(units, unit_codes(units, pilot)[order], found.n_samples)
     codes, folds = dealer(pilot)
     problem = _with_units(problem, replace(sample, units=codes))
-    init = None if settings.init is None else settings.init @ (pilot.X - found.mean).T
+    init = None if settings.init is None else settings.init @ (pilot.X - scaling.mean).T
 
     least = settings.n_components or 1
     _check_span(span, least)
@@ -95,7 +98,9 @@ def _on_all_rows(
     count = min(max(n_principal(len(found.mean)), settings.n_components or 1), span.size)
     principal = span.directions(np.eye(count, span.size)[:, None])[:, 0]
     principal = np.linalg.qr(principal.T)[0].T  # the weakest have lost digits
-    sweep = Sweep(standardise, problem.likelihood, dealer, found.mean, none, none, tuple(solutions))
+    sweep = Sweep(
+        standardise, problem.likelihood, dealer, scaling.mean, none, none, tuple(solutions)
+    )
     sample, folds, span, init = learn_span(
         found, scaling, sweep, principal, estimates, settings.init, settings.announce
     )
@@ -116,7 +121,7 @@ def _with_units(problem: Problem, sample: Sample) -> Problem:
     )
 
 
-def _screened(x: np.ndarray, least: int, ridge: Ridge, null: Solved) -> list[Span]:
+def _screened(x: np.ndarray, least: int, ridge: Ridge, null: Trial) -> list[Span]:
     """Spans of `least` or more features that each fit finds most correlated with its residuals."""
     sizes = [size for size in SCREENS if least <= size < min(len(x), x.shape[1] / 2)]
     if not sizes:

@@ -99,7 +99,12 @@ def principal_span(x: np.ndarray, weight: np.ndarray) -> Span:
         directions = flat / np.sqrt(values) @ vectors @ rows.T if is_wide else flat @ vectors
         return directions.reshape(*loadings.shape[:2], len(x))
 
-    scores = vectors * np.sqrt(values)[:, None] * (root.max() / root) if is_wide else vectors @ x
+    if not is_wide:
+        scores = vectors @ x
+    elif rows is x:
+        scores = vectors * np.sqrt(values)[:, None]
+    else:  # dividing by tiny weights would magnify rounding errors
+        scores = vectors / np.sqrt(values)[:, None] @ (rows.T @ x)
     variances = values[None] * root.max() ** 2
     return Span(scores, np.empty((1, 0, len(weight))), None, variances, combine, "")
 

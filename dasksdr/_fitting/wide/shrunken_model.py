@@ -13,7 +13,7 @@ from ..index.plan import FLAT_BANDWIDTH, Fit, limits_of, with_rounded_knots
 from ..index.settings import Settings
 from ..selection.smoothness import information
 from ..survey.first_read import Survey
-from .ascent import Ascent, Step, mixed, whitener
+from .ascent import Ascent, Stage, mixed, whitener
 from .scaling import Scaling
 
 
@@ -34,7 +34,7 @@ def shrunken_fit(
     rows = replace(problem.sample, units=None)
     design = Design.of(point, rows)
     spread = spread_of(problem.likelihood.family, rows, design, problem.working(design.eta))
-    coordinates = _with_features(standardise.coordinates, directions, found.mean)
+    coordinates = _with_features(standardise.coordinates, directions, scaling.mean)
     bandwidth = FLAT_BANDWIDTH
     if step.state is not None:
         at = step.state.evaluation(point, problem.sums(point))
@@ -69,7 +69,7 @@ def _with_features(controls: Coordinates, directions: np.ndarray, mean: np.ndarr
     return Coordinates(np.arange(len(mean)), mean, matrix, len(directions), controls.n_controls)
 
 
-def _description(scaling: Scaling, ascent: Ascent, step: Step) -> str:
+def _description(scaling: Scaling, ascent: Ascent, step: Stage) -> str:
     ridge, p = ascent.ridge, len(np.unique(scaling.matrix.indices))
     solved = step.solved if step.d else ascent.glm
     # Directions that were learned from y have used degrees of freedom that are not counted here.
