@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..index.preparation import BULK, DISTANCES, FENCE
+from ..index.preparation import BULK, FAR, FENCE
 from ..survey.first_read import Survey
 
 # A level is scaled as a balanced dummy would be, so that rare levels are shrunk the most.
@@ -47,7 +47,7 @@ class Scaling:
         distance = np.square((X[:, self.gross] - self.mean[self.gross]) / self.bulk_scale).sum(
             axis=1
         )
-        limit = 5 * self.matrix.shape[0] + DISTANCES[1]
+        limit = 5 * self.matrix.shape[0] + FAR**2
         return np.square(limit / np.maximum(distance, limit)) * (1 if given is None else given(X))
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
