@@ -290,17 +290,25 @@ def _fill_scores(x: In2, mean: In1, residual: In2, order: Integers, scores: Out2
 def _neighbour_sums(scores: Out2, places: _Counts, sums: Out3) -> None:
     """Sum ab, (ab)² and (a² + b²) / 2 over neighbours, merge them in pairs, and repeat.
 
-    The scores and the places are overwritten.
+    A thinned pilot has few neighbours, which may miss all of a rare event and so look alike. The
+    last sum is therefore at least what as many of all the rows would give. The scores and the
+    places are overwritten.
     """
     n, m = scores.shape
     for level in range(len(sums)):
-        for i in range(n - 1):
-            if places[i + 1] == places[i] + 1:
+        pairs, squares = 0, np.zeros(m)
+        for i in range(n):
+            for j in range(m):
+                squares[j] += scores[i, j] * scores[i, j]
+            if i + 1 < n and places[i + 1] == places[i] + 1:
+                pairs += 1
                 for j in range(m):
                     a, b = scores[i, j], scores[i + 1, j]
                     sums[level, 0, j] += a * b
                     sums[level, 1, j] += (a * b) ** 2
                     sums[level, 2, j] += (a * a + b * b) / 2
+        for j in range(m):
+            sums[level, 2, j] = max(sums[level, 2, j], squares[j] * pairs / n)
         kept = 0
         for i in range(n):
             place = places[i] >> 1
