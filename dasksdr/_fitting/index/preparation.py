@@ -74,13 +74,13 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
     order = shuffle(sample.x, sample.y)
     sample = replace(sample, weight=sample.weight * scale).take(order)
     likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
+    q = len(kept) - r
+    rarity = _rarity(found, sample, kept[:q], matrix[:q, :q])
     return Prepared(
-        Problem(
-            sample, likelihood, settings.bandwidth, _rarity(found, sample, kept[: len(kept) - r])
-        ),
+        Problem(sample, likelihood, settings.bandwidth, rarity),
         replace(standardise, weight_scale=scale),
         order,
-        kept[: len(kept) - r],
+        kept[:q],
         np.setdiff1d(given, kept),
         _singles(found, kept, covariance, np.linalg.inv(matrix)),
     )
@@ -211,7 +211,9 @@ def _singles(
     return columns @ root / np.sqrt(((columns @ covariance) * columns).sum(axis=1))[:, None]
 
 
-def _rarity(found: Survey, sample: Sample, features: np.ndarray) -> np.ndarray | None:
+def _rarity(
+    found: Survey, sample: Sample, features: np.ndarray, matrix: np.ndarray
+) -> np.ndarray | None:
     """A prior precision (q, q) on the loadings of features that vary in only a few rows.
 
     Those rows alone set such a loading, and a curved link could throw them anywhere. If m rows
@@ -219,8 +221,10 @@ def _rarity(found: Survey, sample: Sample, features: np.ndarray) -> np.ndarray |
     """
     x, n_rows = sample.x, found.n_samples
     distance = np.einsum("qn,qn->n", x, x) * sample.weight
-    far = distance > max(10 * len(x), n_rows / MANY_ROWS)
-    kurtosis = x[:, far] * distance[far] @ x[:, far].T / len(sample)
+    limit = max(10 * len(x), n_rows / MANY_ROWS)
+    far = distance > limit
+    shifts = _unusual_part(x[:, far], matrix, found.encoding.feature_of[features], limit / 2)
+    kurtosis = shifts * distance[far] @ shifts.T / len(sample)
     for j in np.flatnonzero(found.encoding.is_discrete[features]):
         if x[j].var() < 0.5:  # the pilot has missed its rare value
             low, high = found.encoding.dummies.get(features[j], (0, 1))
@@ -228,9 +232,30 @@ def _rarity(found: Survey, sample: Sample, features: np.ndarray) -> np.ndarray |
     return kurtosis @ kurtosis / (n_rows * SHIFT**2) if kurtosis.any() else None
 
 
+def _unusual_part(
+    x: np.ndarray, matrix: np.ndarray, feature_of: np.ndarray, limit: float
+) -> np.ndarray:
+    """Of rows (q, n) whitened by `matrix`, what is due to features that alone are this far out.
+
+    A row's ordinary features still place it on the link. One with no such feature is kept whole.
+    """
+    if not x.size:
+        return x
+    root, unusual = np.linalg.inv(matrix), np.zeros(x.shape, bool)
+    values = root @ x
+    for feature in np.unique(feature_of):
+        own = feature_of == feature
+        scaled = np.linalg.solve(root[own] @ root[own].T, values[own])
+        unusual[own] = (values[own] * scaled).sum(axis=0) > limit
+    return matrix @ (values * (unusual | ~unusual.any(axis=0)))
+
+
 def shuffle(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A random order that depends on the rows' values, not on their order or on the columns'."""
     key = np.einsum("qn,qn->n", x, x) + np.sqrt(2) * np.einsum("kn,kn->n", y, y)
     # Single precision hides the rounding that chunking leaves in the mean and the scale.
     ranking = np.argsort(key.astype(np.float32), kind="stable")
-    return np.random.default_rng(0).permutation(ranking)
+    order = np.random.default_rng(0).permutation(ranking)
+    # A model tuned on first rows that lack a class or event would be far too sure of its absence.
+    firsts = np.union1d(0, [np.argmax((values != values[order[0]])[order]) for values in y])
+    return np.append(order[firsts], np.delete(order, firsts))
