@@ -37,7 +37,7 @@ class Inference:
         variances = np.einsum("ajaj->j", self.covariance)
         squares = np.square(self.estimate).sum(axis=0)
         clear = squares / (squares + CLEAR**2 * variances + 1e-300)
-        preference = clear**2 * np.where(discrete, DUMMY_SHARE, 1)
+        preference = (clear * np.where(discrete, DUMMY_SHARE, 1)) ** 2
         anchors = pivot_anchors(polar(self.estimate), preference)
         # Collinear columns may each matter, and yet not tell the indices apart.
         others = np.argsort(-preference, kind="stable")[:MAX_SWAPS]
