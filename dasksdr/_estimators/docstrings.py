@@ -60,7 +60,8 @@ dimension_evidence_ : DataFrame or None
 bandwidth_ : float
     The smoothness of the link, as the bandwidth of a kernel. It is 4 for a flat link.
 converged_, stop_reason_ : bool, str
-    Whether the tolerance was met within ``max_iter`` rounds: "tol" if so, and else "max_iter".
+    Whether the tolerance was met within ``max_iter`` rounds: "tol" if so, and else "max_iter", or
+    "stalled" if no step could lower the loss.
 n_iter_, n_reads_ : int
     The final rounds taken, and the reads of the data that the whole fit made.
 history_ : DataFrame

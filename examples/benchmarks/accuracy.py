@@ -1,5 +1,6 @@
 """The accuracy of SemiparametricSDR with default settings and the true d, beside R MAVE."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import r_peers
 import real_data
 from harness import mean_and_error, print_table, repeat, run, simulate
-from models import MODELS
+from models import MANY_INDICES, MODELS
 
 from dasksdr import MAVE, SemiparametricSDR
 from dasksdr.metrics import subspace_distance
@@ -61,6 +62,30 @@ def other_models() -> None:
 
     header = ["Model", "d", "Distance", "R MAVE", "Ratio, newton", "Ratio, cayley"]
     print_table("Other models, N = 2,000, the same 20 draws", header, rows())
+
+
+def many_fit(seed: int, name: str) -> list[float]:
+    X, y, truth = MANY_INDICES[name](seed)
+    start = time.process_time()
+    error = subspace_distance(SemiparametricSDR(len(truth), verbose=False).fit(X, y), truth)
+    took = time.process_time() - start
+    return [error, took, SemiparametricSDR(verbose=False).fit(X, y).n_components_ == len(truth)]
+
+
+def many_indices() -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in MANY_INDICES:
+            errors, times, right = repeat(many_fit, 5, name).T
+            yield [
+                name,
+                mean_and_error(errors),
+                f"{np.median(times):.1f}",
+                f"{right.sum():.0f} / {len(right)}",
+            ]
+
+    print_table(
+        "Five to eight indices", ["Model", "Distance", "CPU seconds", "True d chosen"], rows()
+    )
 
 
 def real_tables() -> None:
@@ -150,4 +175,4 @@ def invariance() -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, examples, other_models, real_tables, other_splits, invariance)
+    run(__doc__, examples, other_models, many_indices, real_tables, other_splits, invariance)

@@ -2,8 +2,10 @@
 
 import argparse
 import functools
+import re
 import warnings
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,10 @@ from dasksdr import datasets
 
 PAPER_MODELS = ["example1", "example2", "model18", "model19", "model20", "model21"]
 
+DOCS = Path(__file__).parents[2] / "docs"
+
 draws_share = 1.0
+write = False
 only: list[str] = []
 
 
@@ -49,23 +54,31 @@ def mean_and_error(values: np.ndarray) -> str:
 
 
 def print_table(title: str, header: list[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Rows are printed as they are produced."""
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    """Rows are printed as they are produced. With --write, the manual's table is replaced too."""
+    lines = [f"| {' | '.join(header)} |", f"|{'---|' * len(header)}"]
+    print(f"\n### {title}\n", *lines, sep="\n")
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        lines.append(f"| {' | '.join(map(str, row))} |")
+        print(lines[-1], flush=True)
+    table = re.compile(rf"(^#+ {re.escape(title)}\n\n)(\|.*\n)*", re.MULTILINE)
+    for page in DOCS.glob("*.md") if write else ():
+        text, found = table.subn(lambda old: old[1] + "\n".join(lines) + "\n", page.read_text())
+        if found:
+            page.write_text(text)
 
 
 def run(description: str | None, *sections: Callable[[], None]) -> None:
     """Run the sections named on the command line, or all of them."""
-    global draws_share, only
+    global draws_share, only, write
     by_name = {section.__name__: section for section in sections}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(by_name)}")
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of draws")
     parser.add_argument("--only", nargs="+", default=[], help="cases, in scripts that name them")
+    parser.add_argument("--write", action="store_true", help="put the tables in the manual")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(by_name):
         parser.error(f"no such section: {', '.join(unknown)}")
-    draws_share, only = arguments.share, arguments.only
+    draws_share, only, write = arguments.share, arguments.only, arguments.write
     for name in arguments.sections or by_name:
         by_name[name]()

@@ -4,6 +4,7 @@ Each takes (n, seed) and returns (X, y, basis); the rows of basis span the centr
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.linalg import toeplitz
@@ -183,4 +184,44 @@ MODELS: dict[str, Callable[[int, int], Simulated]] = {
         three_gated,
         four_indices,
     ]
+}
+
+
+def _many(
+    n: int, p: int, d: int, link: Callable[..., np.ndarray], noise: float, seed: int
+) -> Simulated:
+    rng = np.random.default_rng(seed)
+    X, basis = _normal(rng, n, p), np.linalg.qr(rng.standard_normal((p, d)))[0].T
+    return X, link(basis @ X.T) + noise * rng.standard_normal(n), basis
+
+
+def _oblique(seed: int) -> Simulated:
+    """Correlated features, and indices that are not orthogonal."""
+    rng = np.random.default_rng(seed)
+    X, basis = _normal(rng, 20_000, 25, 0.5), rng.standard_normal((7, 25)) / 5
+    u = basis @ X.T
+    y = (
+        np.tanh(2 * u[:2]).sum(0)
+        + np.cos(1.5 * u[2:4]).sum(0)
+        + u[4] * expit(2 * u[5])
+        + u[6] ** 2 / 2
+    )
+    return X, y + 0.3 * rng.standard_normal(len(y)), basis
+
+
+# Each takes a seed.
+MANY_INDICES: dict[str, Callable[[int], Simulated]] = {
+    "five kinks": partial(_many, 10_000, 50, 5, lambda u: [1, -1, 1, -1, 1] @ u.clip(0), 0.1),
+    "six with products": partial(
+        _many,
+        10_000,
+        20,
+        6,
+        lambda u: u[0] * u[1] + np.sin(2 * u[2]) + abs(u[3]) + np.tanh(u[4] * u[5]),
+        0.3,
+    ),
+    "seven oblique": _oblique,
+    "eight waves and kinks": partial(
+        _many, 20_000, 30, 8, lambda u: np.sin(2 * u[:4]).sum(0) + abs(u[4:]).sum(0), 0.3
+    ),
 }

@@ -3,6 +3,7 @@
 Run it on an otherwise idle machine.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -24,7 +25,6 @@ import real_data
 import xarray as xr
 from harness import print_table, run, simulate
 from matplotlib.figure import Figure
-from models import MODELS
 from statsmodels.regression import dimred
 from stores import (
     CHUNK_ROWS,
@@ -57,9 +57,10 @@ def warm_up(X: Any, y: Any) -> None:
 
 def against_r() -> None:
     cases = [("example2", n, SemiparametricSDR, {}) for n in (400, 2_500, 10_000)]
-    cases += [("example2", n, SemiparametricSDR, {"solver": "cayley"}) for n in (2_500, 10_000)]
+    cases += [("example2", 10_000, SemiparametricSDR, {"solver": "cayley"})]
     cases += [("example2", 10_000, MAVE, {})]
-    cases += [(name, 10_000, SemiparametricSDR, {}) for name in ["example1", *MODELS]]
+    others = ["binary_response", "dependent_features", "four_indices"]
+    cases += [(name, 10_000, SemiparametricSDR, {}) for name in others]
     peer_seconds: dict[tuple[str, int], float] = {}
 
     def rows() -> Iterator[list[Any]]:
@@ -121,9 +122,12 @@ def operations(X: Any, y: Any, folder: str) -> Iterator[tuple[str, Callable[[], 
         yield f"`{estimator.__name__}`", partial(estimator(d, verbose=False).fit, X, y)
     yield "`transform`", lambda: total(model.transform(X))
     yield "`predict`", lambda: total(model.predict(X))
+    yield "`predict_interval`", lambda: total(model.predict_interval(X)[0])
+    yield "`effects`", partial(model.effects, X)
     yield "`score`", partial(model.score, X, y)
     yield "`plot.link`", partial(dasksdr.plot.link, model, X, y, ax=Figure().subplots(1, 3))
     yield "`to_zarr`", partial(dasksdr.to_zarr, X, y, Path(folder, "copy"), overwrite=True)
+    yield "a fit of that copy", lambda: model.fit(*dasksdr.open_zarr(Path(folder, "copy")))
 
 
 def store() -> None:
@@ -179,16 +183,15 @@ def containers(folder: str, n: int) -> dict[str, tuple[Any, Any]]:
 
 
 def interfaces() -> None:
-    for scheduler_name, scheduler in SCHEDULERS.items():
-        cells: dict[str, list[str]] = {}
-        with tempfile.TemporaryDirectory() as folder, scheduler():
-            inputs = containers(folder, 1_000_000)
-            warm_up(*inputs["Zarr"])
-            for X, y in inputs.values():
-                for name, work in operations(X, y, folder):
-                    cells.setdefault(name, []).append(f"{seconds(work):.2f}")
-        title = f"Seconds for a million rows in each container, on {scheduler_name}"
-        print_table(title, ["Operation", *inputs], ([name, *row] for name, row in cells.items()))
+    cells: dict[str, list[str]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = containers(folder, 1_000_000)
+        warm_up(*inputs["Zarr"])
+        for X, y in inputs.values():
+            for name, work in operations(X, y, folder):
+                cells.setdefault(name, []).append(f"{seconds(work):.2f}")
+    title = "Seconds for a million rows in each container, on threads"
+    print_table(title, ["Operation", *inputs], ([name, *row] for name, row in cells.items()))
 
 
 def small_operations() -> None:
@@ -215,6 +218,73 @@ def additive(n: int, p: int, d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
     shapes = [np.tanh, np.cos, np.abs, np.sin, lambda u: u**2 / 3][:d]
     y = sum(shape(1.5 * X[:, j]) for j, shape in enumerate(shapes)) + 0.5 * rng.standard_normal(n)
     return X, y, np.eye(d, p)
+
+
+def one_round() -> None:
+    """Whether `converged_` is truthful: what a further round would have moved."""
+
+    def rows() -> Iterator[list[Any]]:
+        cases = [("example2", 1_000_000), ("example2", 15_625_000)]
+        cases += [
+            (name, 2_000_000)
+            for name in ("example1", "binary_response", "dependent_features", "three_additive")
+        ]
+        for name, n in cases:
+            X, y, truth = simulate(name, n, 100)
+            model = SemiparametricSDR(len(truth), verbose=False).fit(X, y)
+            further = SemiparametricSDR(
+                len(truth), tol=0, max_iter=model.n_iter_ + 1, verbose=False
+            )
+            with warnings.catch_warnings(action="ignore"):
+                further.fit(X, y)
+            ours, theirs = model.summary(), further.summary(model.anchors_)
+            moved = np.sqrt(np.mean(((ours["coef"] - theirs["coef"]) / ours["stderr"]) ** 2))
+            yield [name, f"{n:,}", model.n_reads_, model.converged_, f"{moved:.2f}"]
+
+    header = ["Model", "N", "Reads", "Converged", "Further move, standard errors"]
+    print_table("What another round would change", header, rows())
+
+
+def cohort(n: int, seed: int) -> pd.DataFrame:
+    """Eight features, three controls, a factor of 50 levels, and a rare event with a curved risk."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.standard_normal((n, 11))).add_prefix("x")
+    site = rng.integers(50, size=n)
+    u = table["x0"] + table["x1"] / 2
+    eta = u + np.sin(u) + table["x8"] / 2 + np.sin(site) / 2 - 3
+    sites = pd.Categorical.from_codes(site, [f"site {i:02}" for i in range(50)])
+    return table.assign(site=sites, y=1.0 * (rng.logistic(size=n) < eta))
+
+
+def binomial() -> None:
+    """Beside dask-glm's plain logistic regression on the same store, if that is installed."""
+    controls = ["x8", "x9", "x10", "site"]
+
+    def rows(folder: str) -> Iterator[list[Any]]:
+        dd.from_map(partial(cohort, 250_000), range(40)).to_parquet(Path(folder, "table"))
+        table = dd.read_parquet(Path(folder, "table"))
+        parquet = table.drop(columns="y"), table["y"]
+        dasksdr.to_zarr(*parquet, Path(folder, "store"))
+        X, y = dasksdr.open_zarr(Path(folder, "store"))
+        for name, data in [("Parquet", parquet), ("`to_zarr`", (X, y))]:
+            for family in ("gaussian", "binomial"):
+                model = SemiparametricSDR(1, family=family, controls=controls, verbose=False)
+                reset_peak()
+                took = seconds(partial(model.fit, *data))
+                yield [name, family, f"{took:.1f}", model.n_reads_, peak_megabytes()]
+        numeric = X.drop_sel(feature="site")
+        model = SemiparametricSDR(1, controls=controls[:3], verbose=False)
+        took = seconds(partial(model.fit, numeric, y))
+        yield ["the same without the factor", "binomial", f"{took:.1f}", model.n_reads_, ""]
+        if importlib.util.find_spec("dask_glm"):
+            from dask_glm.estimators import LogisticRegression
+
+            took = seconds(partial(LogisticRegression(solver="newton").fit, numeric.data, y.data))
+            yield ["the same, by dask-glm's Newton solver", "binomial", f"{took:.1f}", "", ""]
+
+    with tempfile.TemporaryDirectory() as folder:
+        header = ["Data", "Family", "Seconds", "Reads", "Peak MB"]
+        print_table("Ten million rows with controls and a factor", header, rows(folder))
 
 
 def shapes() -> None:
@@ -266,7 +336,7 @@ def scaling() -> None:
         return [f"{len(y):,}", n_workers, f"{took:.1f}", model.n_reads_, peak]
 
     with example_store(6.4) as (X, y, _):
-        cases = [(5_000_000, 2), (50_000_000, 2), (15_000_000, 1), (15_000_000, 2)]
+        cases = [(5_000_000, 2), (50_000_000, 2)]
         rows = (measure(X[:n], y[:n], n_workers) for n, n_workers in cases)
         print_table("Rows and workers", ["Rows", "Workers", "Seconds", "Reads", "Worker MB"], rows)
 
@@ -296,4 +366,4 @@ def first_fit() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", dasksdr.NoSignalWarning)
     sections = [against_r, against_statsmodels, store, interfaces, small_operations]
-    run(__doc__, *sections, shapes, real, scaling, first_fit)
+    run(__doc__, *sections, one_round, binomial, shapes, real, scaling, first_fit)

@@ -84,7 +84,7 @@ class Damping(NamedTuple):
 class Descent(Generic[E]):
     point: Any  # after the final step
     last: E  # the accepted evaluation that the final step started from
-    reason: str  # why it stopped: "tol" or "max_iter"
+    reason: str  # why it stopped: "tol", "max_iter", or "stalled" if no step lowered the loss
     rounds: list[Record]
 
     @property
@@ -124,7 +124,14 @@ def descend(
             if contraction is not None and len(rounds) == 1 and size * share > stopping.tol:
                 share = min(share, contraction(current, move.point))
         if reason := stopping.reason(rounds, share):
-            return Descent(move.point, current, reason, rounds)
+            if latest is current:
+                return Descent(move.point, current, reason, rounds)
+            # After a failed step, another is no safer. It was an optimum only if the loss is level.
+            if reason == "tol" and not latest.loss - current.loss < model.dispersion * (
+                model.n_free + 1
+            ):
+                reason = "stalled"
+            return Descent(current.move(model.basis, 0.0).point, current, reason, rounds)
 
         latest = evaluate(move.point, current, rounds)
         if latest.rough:
