@@ -21,14 +21,14 @@ class RampWeights:
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         log_weight = np.full(x.shape[1], -self.intercept)
-        _subtract_ramps(
+        subtract_ramps(
             self.covariates @ (np.vstack([x, z]) if len(z) else x), self.ramps, log_weight
         )
         return np.exp(np.minimum(log_weight, -self.floor, out=log_weight), out=log_weight)
 
 
 @kernel
-def _subtract_ramps(covariates: In2, ramps: In2, total: Out1) -> None:
+def subtract_ramps(covariates: In2, ramps: In2, total: Out1) -> None:
     for r in range(len(ramps)):
         values = covariates[int(ramps[r, 0])]
         lower, upper, slope = ramps[r, 1], ramps[r, 2], ramps[r, 3]

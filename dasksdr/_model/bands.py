@@ -1,36 +1,14 @@
 """Intervals for the mean at each row, by the delta method, and for a new observation."""
 
-from itertools import pairwise
-
 import numpy as np
 from scipy.special import expit
 
 from .._blocks.predictor import Design, tiles_of
 from .model import Model
 from .noise import Symmetriser
+from .variances import QuadraticForm, triangular_factor, variance_of
 
-TILE_ROWS = 4096
-# A triangular factor is multiplied in strips of about this many rows, which skips its zeros.
-STRIP = 32
-
-
-class QuadraticForm:
-    """g'Σg for many columns g. As a sum of squares, it is accurate in single precision."""
-
-    def __init__(self, covariance: np.ndarray) -> None:
-        scale = np.sqrt(np.abs(covariance.diagonal())) + 1e-150
-        values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-        kept = values > 1e-14 * values[-1]
-        factor = np.linalg.qr((vectors[:, kept] * np.sqrt(values[kept])).T, mode="r") * scale
-        edges = [rows.start for rows in tiles_of(len(factor), STRIP)] + [len(factor)]
-        self.strips = [factor[a:b, a:].astype(np.float32) for a, b in pairwise(edges)]
-
-    def __call__(self, columns: np.ndarray) -> np.ndarray:
-        columns, total = columns.astype(np.float32), np.zeros(columns.shape[1])
-        for strip in self.strips:
-            product = strip @ columns[-strip.shape[1] :]
-            total += np.einsum("rn,rn->n", product, product)
-        return total
+TILE_ROWS = 8192
 
 
 class Band:
@@ -42,12 +20,14 @@ class Band:
     def __init__(self, model: Model, critical: float) -> None:
         self.model, self.critical = model.widened, critical
         self.outcome, self.n_features = model.outcome, model.coordinates.n_features
-        covariance = self.model.covariance
-        parts = [covariance] if self.outcome.n_classes else _by_response(self.model)
-        self.forms = [QuadraticForm(part) for part in parts]
+        assert self.model.covariance is not None
+        if self.outcome.n_classes:
+            self.form = QuadraticForm(triangular_factor(self.model.covariance))
+        else:
+            self.variance = variance_of(self.model)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        ends = np.empty((2, len(self.forms) * max(self.outcome.n_classes, 1), len(X)))
+        ends = np.empty((2, self.outcome.n_classes or len(self.outcome.centre), len(X)))
         for rows in tiles_of(len(X), TILE_ROWS):
             ends[:, :, rows] = self._ends(
                 *self.model.extrapolated(*self.model.coordinates(X[rows]))
@@ -65,14 +45,8 @@ class Band:
 
     def _predictor(self, design: Design, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each response's η, and its variance."""
-        outcome, ones = self.outcome, np.ones(design.x.shape[1])
-        centre, gradient = outcome.by_response(design.eta), outcome.by_response(design.gradient)
-        rows, variance = design.of_output(0, ones)[1], np.empty_like(centre)
-        turning = rows[design.parameters.coefficients.shape[1] :]
-        for c, form in enumerate(self.forms):
-            if c or outcome.unmixing is not None:
-                turning[:] = (gradient[c, :, None] * design.x).reshape(turning.shape)
-            variance[c] = form(rows)
+        outcome, variance = self.outcome, self.variance(design)
+        centre = outcome.by_response(design.eta)
         if doubt is not None:
             variance += np.square(outcome.by_response(doubt)).sum(axis=1)
         return centre, variance
@@ -87,7 +61,7 @@ class Band:
             rest = np.delete(mean, c, axis=0).sum(axis=0)
             factor = -mean / rest
             factor[c] = 1
-            centre[c], variance[c] = np.log(mean[c] / rest), self.forms[0](design.by_row(factor))
+            centre[c], variance[c] = np.log(mean[c] / rest), self.form(design.by_row(factor))
             if doubt is not None:
                 gap, drift = doubt[:, 0] * factor, doubt[:, 1] * np.abs(factor)
                 variance[c] += np.square(gap.sum(axis=0)) + np.square(drift.sum(axis=0))
@@ -113,7 +87,7 @@ class ObservationBand(Band):
         for c, (eta, mean) in enumerate(zip(etas, means, strict=True)):
             symmetrise = Symmetriser.of(outcome, c, noise.whole[c])
             centre = symmetrise(mean)
-            scatter = np.array([np.interp(eta, noise.knots[c], row) for row in self.quantiles[c]])
+            scatter = np.array([curve(eta) for curve in self.quantiles[c]])
             scatter *= noise.spread(c, eta, x, z)
             margins = np.sqrt(np.square(symmetrise(ends[:, c]) - centre) + np.square(scatter[1:]))
             margins[0] *= -1
@@ -148,16 +122,3 @@ def _likeliest(chances: np.ndarray, level: float) -> np.ndarray:
     ordered = -np.sort(-chances, axis=0)
     last = (np.cumsum(ordered, axis=0)[:-1] < level).sum(axis=0, keepdims=True)
     return chances >= np.take_along_axis(ordered, last, axis=0)
-
-
-def _by_response(model: Model) -> list[np.ndarray]:
-    """The covariance of each response's own coefficients and the directions."""
-    k, width = model.parameters.coefficients.shape
-    split, whole = k * width, model.covariance
-    within = whole[:split, :split].reshape(k, width, k, width)
-    crossed = whole[:split, split:].reshape(k, width, len(whole) - split)
-    parts = []
-    for mix in model.outcome.by_response(np.eye(k)):
-        own, side = mix @ np.tensordot(mix, within, 1), np.tensordot(mix, crossed, 1)
-        parts.append(np.block([[own, side], [side.T, whole[split:, split:]]]))
-    return parts

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._blocks.outcome import Outcome
-from .._blocks.weights import RampWeights
+from .._blocks.weights import subtract_ramps
 
 # The shares of rows outside the intervals that are kept. The first is the median.
 MISSES = np.array([1, 0.7, 0.5, 0.32, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001])
@@ -20,7 +20,7 @@ MAX_RATIO = 1e4  # of a row's spread to the mean one, either way
 class Noise:
     whole: np.ndarray  # (responses,) whether y is a whole number
     ends: np.ndarray  # (responses, 2) that y cannot pass, or infinite
-    # The log spread is a sum of ramps in linear covariates of (η, x, z), as in `RampWeights`.
+    # The log spread is a sum of ramps in linear covariates of (η, x, z), as in weights.py.
     covariates: np.ndarray  # (covariates, 1 + q + r)
     ramps: np.ndarray  # (ramps, 4)
     owners: np.ndarray  # (ramps,) the response of each
@@ -36,18 +36,36 @@ class Noise:
         values = self.covariates[:, 1 : 1 + len(x)] @ x + self.covariates[:, :1] * eta
         if len(z):
             values += self.covariates[:, 1 + len(x) :] @ z
-        weights = RampWeights(np.eye(len(values)), ramps, 0.0, -np.log(self.max_ratio))
-        return 1 / np.maximum(weights(values, z[:0]), 1 / self.max_ratio)
+        total, most = np.zeros(len(eta)), np.log(self.max_ratio)
+        subtract_ramps(values, ramps, total)
+        return np.exp(-total.clip(-most, most))
 
-    def at_level(self, level: float) -> np.ndarray:
-        """(responses, 3, knots): the median, and how far below and above it the interval ends."""
+    def at_level(self, level: float) -> list[list["Polyline"]]:
+        """For each response, along η: the median, and how far below and above it the ends lie."""
         grid, wanted = -np.log(self.misses), -np.log1p(-level)
         # Past the last share the line goes on, which makes the tails exponential.
         left = min(np.searchsorted(grid, wanted, side="right"), len(grid) - 1) - 1
         step = (wanted - grid[left]) / (grid[left + 1] - grid[left])
         ends = (1 - step) * self.quantiles[:, left] + step * self.quantiles[:, left + 1]
         median = self.quantiles[:, 0].mean(axis=1, keepdims=True)
-        return np.hstack([median, np.maximum((ends - median) * [[-1], [1]], 0)])
+        values = np.hstack([median, np.maximum((ends - median) * [[-1], [1]], 0)])
+        return [[Polyline(knots, row) for row in values[c]] for c, knots in enumerate(self.knots)]
+
+
+class Polyline:
+    """As `np.interp`, but by a sum of ramps, which is several times faster. Tied knots merge."""
+
+    def __init__(self, knots: np.ndarray, values: np.ndarray) -> None:
+        knots, positions = np.unique(knots.round(6), return_inverse=True)
+        values = np.bincount(positions, values) / np.bincount(positions)
+        slopes = np.diff(values) / np.diff(knots)
+        self.ramps = np.column_stack([0 * slopes, knots[:-1], knots[1:], -slopes])
+        self.start = values[0] - slopes @ knots[:-1]
+
+    def __call__(self, places: np.ndarray) -> np.ndarray:
+        total = np.full(len(places), self.start)
+        subtract_ramps(places[None], self.ramps, total)
+        return total
 
 
 @dataclass(frozen=True)
