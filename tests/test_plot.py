@@ -264,6 +264,17 @@ def test_a_rare_event_is_drawn_to_the_scale_of_its_adjusted_curve(cohort):
     assert np.abs(mean - curve)[np.abs(index) < 1.5].max() < 0.03
 
 
+def test_means_of_a_rate_are_events_over_exposure():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5_000)
+    time = rng.exponential(np.exp(1 - x / 2))
+    X = np.column_stack([x, np.log(np.minimum(time, 1))])  # an event ends the exposure
+    model = dasksdr.SemiparametricSDR(1, family="poisson", offset=1).fit(X, time < 1)
+    ax = plot.link(model, X, time < 1)
+    index, mean = line(ax, "Binned mean")
+    assert np.median(mean / np.interp(index, *line(ax, "Fitted link"))) == pytest.approx(1, abs=0.1)
+
+
 def test_effect_draws_the_mean_prediction_with_the_feature_set(cohort):
     model, X, _ = cohort
     ax = plot.effect(model, X, "dose")

@@ -35,7 +35,7 @@ def fitted_facts(model: Any) -> dict[str, str]:
 def _columns(model: Any) -> dict[str, str]:
     encoding = model.encoding_
     features, facts = f"{model.n_features_in_:,}", {}
-    if encoding.levels:
+    if len(encoding.feature_of) != model.n_features_in_:
         features += f", encoded as {count(len(encoding.feature_of), 'column')}"
     if hasattr(model, "get_support"):
         features += f"; {model.get_support().sum():,} kept"
@@ -103,6 +103,8 @@ def _held_out(model: Any) -> str:
     if np.isnan(own):
         return ""
     text = f"{own:z.1%} of the deviance explained"
+    if model.predictor_.coordinates.controls.any():
+        text += " beyond the controls"
     return text if np.isnan(glm) else f"{text}, against the GLM's {glm:z.1%}"
 
 

@@ -13,7 +13,7 @@ from .._data.graph.rows import Rows
 from .survey.first_read import survey
 
 RowMap = Callable[[np.ndarray], np.ndarray]
-# From X and y to the responses as seen, as adjusted, and if there is a link, as predicted.
+# From X and y to the responses as seen and as adjusted, their weights in a mean, and any prediction.
 Respond = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
 
@@ -94,21 +94,27 @@ class _Binner:
     def __call__(self, block: Block) -> Histograms:
         indices, parts = self.project(block.X).T, self.respond(block.X, block.y)
         weight = np.ones(len(block)) if block.weight is None else block.weight
-        histogram, squared = partial(Histogram.of, weight=weight), np.square(weight)
         histograms = {}
-        for k, (seen, y, *fitted) in enumerate(zip(*(part.T for part in parts), strict=True)):
-            centred = y - self.origins[k]
+        for k, (seen, y, exposure, *fitted) in enumerate(
+            zip(*(part.T for part in parts), strict=True)
+        ):
+            centred, exposed = y - self.origins[k], weight * exposure
+            histogram = partial(Histogram.of, weight=exposed)
             for j, index in enumerate(indices):
                 histograms[View("density", k, j)] = histogram(
                     (self.density_bins[j], self.response_bins[k]),
                     [index, seen if self.binary[k] else y],
+                    weight=weight,
                     values=[],
                 )
                 histograms[View("profile", k, j)] = histogram(
                     (self.profile_bins[j],), [index], values=[index, y, *fitted]
                 )
                 histograms[View("scatter", k, j)] = histogram(
-                    (self.profile_bins[j],), [index], weight=squared, values=[centred, centred**2]
+                    (self.profile_bins[j],),
+                    [index],
+                    weight=exposed**2,
+                    values=[centred, centred**2],
                 )
             if len(indices) > 1:
                 histograms[View("plane", k, 0)] = histogram(

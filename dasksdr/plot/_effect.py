@@ -122,7 +122,8 @@ def _draw_curve(
     if np.isfinite(low).any():
         ax.fill_between(grid, low, high, color=BLUE, alpha=0.2, lw=0)
     # Where the rows are, along the foot of the panel.
-    bottom, top = ax.get_ylim()
+    bottom, top = np.fmin(low, mean).min(), np.fmax(high, mean).max()
+    ax.update_datalim([(grid[0], bottom - 0.12 * (top - bottom))])
     foot = {"transform": ax.get_xaxis_transform(), "color": GREY, "alpha": 0.5}
     if few:
         counts = np.bincount(np.searchsorted(grid, seen))
@@ -133,4 +134,4 @@ def _draw_curve(
         start, width = (np.floor(grid[0]) - 0.5, np.ceil(width)) if whole else (grid[0], width)
         counts, edges = np.histogram(seen, np.arange(start, grid[-1] + width * 0.99, width))
         ax.stairs(0.1 * counts / counts.max(), edges, fill=True, lw=0, **foot)
-    ax.set_ylim(bottom - 0.12 * (top - bottom), top)
+    ax.autoscale_view()

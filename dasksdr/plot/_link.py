@@ -126,8 +126,8 @@ class _Picture:
 
     def fits_the_curve(self, response: int) -> bool:
         """Whether the spread of y itself would squeeze its mean into a corner."""
-        values, predictor = self.binned.responses[response], self.outcomes.predictor
-        if is_binary(values) or (predictor and predictor.outcome.family.name == "poisson"):
+        values = self.binned.responses[response]
+        if is_binary(values) or self.outcomes.is_rate:
             return True
         below, above = np.diff(np.quantile(values, [0.025, 0.5, 0.975]))
         return bool(max(below, above) >= SKEW * min(below, above))
@@ -195,7 +195,8 @@ class _Picture:
         squares = self._histogram("scatter", response, component).weight
         prior = self.critical**2 * squares / np.maximum(profile.weight**2, 1e-300)
         centre, margin = mean + prior * (low + high) / 2, np.hypot(margin, prior * (high - low) / 2)
-        return (np.array([centre - margin, centre + margin]) / (1 + prior)).clip(low, high)
+        ends = np.array([centre - margin, centre + margin]) / (1 + prior)
+        return ends.clip(low, np.inf if self.outcomes.is_rate else high)
 
     @cached_property
     def _bin_bands(self) -> list[np.ndarray]:

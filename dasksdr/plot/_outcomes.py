@@ -24,7 +24,7 @@ def outcome_names(model: Any, of_mean: bool, varying: bool = False) -> list[tupl
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Maps encoded rows to (y, y adjusted, prediction), each (n, outcomes)."""
+    """Maps encoded rows to y, y adjusted, its exposure and any prediction, each (n, outcomes)."""
 
     predictor: Model | None
     mean: np.ndarray  # of the encoded columns
@@ -40,6 +40,10 @@ class Outcomes:
             held = coordinates.columns[coordinates.matrix[coordinates.n_features :].any(axis=0)]
         return cls(predictor, model.mean_, held, np.array(shown), hasattr(model, "classes_"))
 
+    @property
+    def is_rate(self) -> bool:
+        return self.predictor is not None and self.predictor.outcome.family.name == "poisson"
+
     def at_mean_controls(self, X: np.ndarray) -> np.ndarray:
         if len(self.held):
             X = X.copy()
@@ -49,10 +53,12 @@ class Outcomes:
     def __call__(self, X: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         y = 1.0 * (y == self.shown) if self.is_class else y[:, self.shown]
         if self.predictor is None:
-            return [y, y]
+            return [y, y, np.ones_like(y)]
         own = self.predictor(X)
         if not len(self.held):
-            return [y, y, own]
+            return [y, y, np.ones_like(y), own]
         held = self.predictor(self.at_mean_controls(X))
-        is_rate = self.predictor.outcome.family.name == "poisson"
-        return [y, y * (held / own) if is_rate else y + held - own, held]
+        if not self.is_rate:
+            return [y, y + held - own, np.ones_like(y), held]
+        # A mean rate is all events over all exposure. Rows that end early would skew a plain mean.
+        return [y, y * (held / own), own / held, held]
