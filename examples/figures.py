@@ -33,6 +33,7 @@ def main() -> None:
     X, y = real_data.flights()
     sdr = dasksdr.SparseSemiparametricSDR(1, missing="drop").fit(X, y)
     save("link_flights", plot.link(sdr, X, y))
+    save("effect", plot.effect(sdr, X, "dep_delay"))
     save("lasso_path", plot.lasso_path(sdr))
 
     sdr = dasksdr.SemiparametricSDR().fit(*real_data.concrete())

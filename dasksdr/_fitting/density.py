@@ -13,7 +13,7 @@ from .._data.graph.rows import Rows
 from .survey.first_read import survey
 
 RowMap = Callable[[np.ndarray], np.ndarray]
-# From X and y to the responses as seen and as adjusted, their weights in a mean, and any prediction.
+# From X and y to the responses as seen and as adjusted, their exposures, and any prediction.
 Respond = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
 
