@@ -25,12 +25,23 @@ class Scan(NamedTuple):
 
 @np.errstate(invalid="ignore", over="ignore")
 def scan(
-    X: np.ndarray, weight: np.ndarray | None, multiplier: np.ndarray, *, diagonal: bool = False
+    X: np.ndarray,
+    weight: np.ndarray | None,
+    multiplier: np.ndarray,
+    *,
+    diagonal: bool = False,
+    compiled: bool = True,
 ) -> Scan:
     n, p = X.shape
     total = float(n if weight is None else weight.sum())
     # NumPy is as fast on long rows, and a small block is not worth loading a kernel for.
-    if p > MAX_ROWS or not isinstance(X, np.ndarray) or X.size <= _TILE_VALUES or total == 0:
+    if (
+        not compiled
+        or p > MAX_ROWS
+        or not isinstance(X, np.ndarray)
+        or X.size <= _TILE_VALUES
+        or total == 0
+    ):
         return Scan(moments(X, weight, diagonal=diagonal), Range.of(X), None)
     size = min(n, max(_TILE_VALUES // p, _MIN_TILE_ROWS))
     origin, ones, buffer = origin_of(X), np.ones(size), np.empty(p * size)

@@ -47,6 +47,7 @@ class Inspector:
     diagonal: bool
     classes: Classes
     absent: tuple[int, ...] | None  # the cells to leave out; None to go by each block's own
+    compiled: bool = True  # whether a kernel may be used, for which each process loads numba
 
     def __call__(self, block: Block) -> Findings:
         if block.y_levels:
@@ -98,8 +99,8 @@ class Inspector:
 
     def _scan(self, block: Block) -> tuple[Scan, Scan]:
         first = np.ascontiguousarray(block.y[:, 0])
-        X = scan(block.X, block.weight, first, diagonal=self.diagonal)
-        return X, scan(block.y, block.weight, first)
+        X = scan(block.X, block.weight, first, diagonal=self.diagonal, compiled=self.compiled)
+        return X, scan(block.y, block.weight, first, compiled=self.compiled)
 
     def _check_takes_labels(self, block: Block) -> None:
         column, levels = next(iter(block.y_levels.items()))

@@ -57,6 +57,7 @@ class Recorder:
                 diagonal=rows.n_features > MAX_COVARIANCE_FEATURES or size >= rows.n_rows,
                 classes="auto",
                 absent=None if rows.feature_names is None else (),  # as it will be opened
+                compiled=False,  # loading numba would add 100 MB to each worker
             )
         )
 
