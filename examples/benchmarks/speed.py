@@ -246,7 +246,7 @@ def one_round() -> None:
 
 
 def cohort(n: int, seed: int) -> pd.DataFrame:
-    """Eight features, three controls, a factor of 50 levels, and a rare event with a curved risk."""
+    """Eight features, three controls, a factor of 50 levels, and a rare event."""
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.standard_normal((n, 11))).add_prefix("x")
     site = rng.integers(50, size=n)
