@@ -184,18 +184,16 @@ def harrell(y: np.ndarray, risk: np.ndarray) -> float:
     return (1 + np.sign(risk[:, None] - risk)[outlives & (events[:, None] > 0)].mean()) / 2
 
 
-def held_out(seed: int, name: str) -> np.ndarray:
-    """The mean concordance over five folds: Cox's, the default's and the central subspace's."""
+def held_out(name: str) -> np.ndarray:
+    """The mean concordance over five folds: Cox's, and ours."""
     X, y = cohort(name)
     dummies, y = pd.get_dummies(X, drop_first=True).to_numpy(float), y.to_numpy(float)
     dummies, scores = (dummies - dummies.mean(axis=0)) / dummies.std(axis=0), []
-    for train, test in KFold(5, shuffle=True, random_state=seed).split(X):
+    for train, test in KFold(5, shuffle=True, random_state=0).split(X):
         # Its default, Newton's method, diverges on flchain.
-        peer = PHReg(y[train, 0], dummies[train], y[train, 1], ties="efron").fit(method="lbfgs")
-        risks = [dummies[test] @ peer.params]
-        for subspace in "proportional", "central":
-            model = SurvivalSDR(subspace=subspace, verbose=False).fit(X.iloc[train], y[train])
-            risks.append(model.predict(X.iloc[test]).to_numpy())
+        peer = PHReg(y[train, 0], dummies[train], y[train, 1]).fit(method="lbfgs")
+        model = SurvivalSDR(verbose=False).fit(X.iloc[train], y[train])
+        risks = dummies[test] @ peer.params, model.predict(X.iloc[test]).to_numpy()
         scores.append([harrell(y[test], risk) for risk in risks])
     return np.mean(scores, axis=0)
 
@@ -203,10 +201,10 @@ def held_out(seed: int, name: str) -> np.ndarray:
 def real_cohorts() -> None:
     def rows() -> Iterator[list[Any]]:
         for name in selected(COHORTS):
-            events, scores = cohort(name)[1].iloc[:, 1], repeat(held_out, 2, name).mean(axis=0)
+            events, scores = cohort(name)[1].iloc[:, 1], held_out(name)
             yield [name, f"{len(events):,}", f"{events.sum():,}", *(f"{s:.4f}" for s in scores)]
 
-    header = ["Cohort", "Rows", "Events", "PHReg", "SurvivalSDR", "With central"]
+    header = ["Cohort", "Rows", "Events", "PHReg", "SurvivalSDR"]
     print_table("Held-out concordance", header, rows())
 
 
