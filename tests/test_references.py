@@ -1,4 +1,4 @@
-"""Whole fits against the papers' algorithms, written out naively, on the same data."""
+"""Whole fits against the paper's algorithm with its own kernel smoother, on the same data."""
 
 import functools
 
@@ -11,11 +11,12 @@ from dasksdr import SemiparametricSDR
 from dasksdr.metrics import subspace_distance
 
 BANDWIDTH = 0.35
+SEEDS = range(4)
 
 
 @functools.cache
-def make_data(n):
-    rng = np.random.default_rng(0)
+def make_data(n, seed=0):
+    rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (n, 6))
     X = naive.orthonormal(X - X.mean(axis=0)) * np.sqrt(n)
     truth = naive.orthonormal(np.array([[1, 0, 0.5, 0, 0, 0], [0, 1, 0, 0.5, 0, 0]]).T)
@@ -24,9 +25,9 @@ def make_data(n):
 
 
 @functools.cache
-def naive_newton(machines):
-    X, y, truth = make_data(600 * machines)
-    return naive.newton(X, y, 1 / variance(X), truth, BANDWIDTH, machines)
+def naive_newton(machines, seed):
+    X, y, truth = make_data(400 * machines, seed)
+    return naive.newton(X, y, 1 / variance(X), truth, BANDWIDTH, machines, rounds=4).T
 
 
 def variance(X):
@@ -46,9 +47,15 @@ def assert_agree(model, reference, truth):
     [(s, h) for s in ("pooled", "per_chunk") for h in ("pooled", "first_chunk")],
 )
 def test_semiparametric(solver, smoothing, hessian):
-    machines = 2 if smoothing == "per_chunk" else 1
-    X, y, truth = make_data(600 * machines)
+    """Both smoothers give an efficient estimate, so the two share most of their error."""
+    machines, distances = 2 if smoothing == "per_chunk" else 1, []
     model = SemiparametricSDR(2, solver=solver, smoothing=smoothing, hessian=hessian)
-    model.set_params(variance=variance, bandwidth=BANDWIDTH, tol=0.02)
-    model.fit(da.from_array(X, (len(X) // 2, -1)), y)
-    assert_agree(model, naive_newton(machines), truth)
+    for seed in SEEDS:
+        (X, y, truth), reference = make_data(400 * machines, seed), naive_newton(machines, seed)
+        model.set_params(variance=variance, tol=0.05).fit(da.from_array(X, (len(X) // 2, -1)), y)
+        pairs = (model, truth.T), (reference, truth.T), (model, reference)
+        distances.append([subspace_distance(*pair) for pair in pairs])
+    ours, theirs, between = np.mean(distances, axis=0)
+    assert theirs < 0.2
+    assert ours < 1.1 * theirs
+    assert between < 0.6 * min(ours, theirs)

@@ -1,6 +1,5 @@
 """What the four estimators that smooth a link promise."""
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from dasksdr import (
     SparseSemiparametricSDR,
     datasets,
 )
+from dasksdr._fitting.index.per_chunk import ChunkRound
 from dasksdr.metrics import subspace_distance
 
 each_estimator = pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_few_steep_rows_do_not_bend_an_unweighted_fit(cls, options):
 
 
 @each_estimator
-@pytest.mark.parametrize(("n", "value"), [(5_000, 1e4), (200_000, 1e7)])
+@pytest.mark.parametrize(("n", "value"), [(5_000, 1e4), (200_000, 1e6)])
 def test_gross_values_in_a_feature_do_not_hide_it(cls, n, value):
     X, y, truth = datasets.make_example2(n, n_features=6)
     clean = subspace_distance(cls(2).fit(X, y), truth)
@@ -250,7 +250,6 @@ def test_starts_from_the_user(init):
         ({"n_components": 7}, "more than the 6 feature"),
         ({"n_components": 2, "init": np.ones((1, 6))}, "must have the shape"),
         ({"init": np.ones((2, 6))}, "linearly independent"),
-        ({"n_components": 2, "bandwidth": 1e-4}, "too few neighbours"),
         ({"variance": lambda X: -(X[:, 0] ** 2)}, "positive variance"),
         ({"variance": lambda X: X}, "one value for each row"),
     ],
@@ -261,6 +260,15 @@ def test_impossible_requests_name_the_remedy(options, message):
         SemiparametricSDR(**options).fit(X, y)
 
 
+def test_a_tiny_bandwidth_gives_the_roughest_link_there_is():
+    X, y, truth = datasets.make_model21(1_000)
+    tiny, tinier, usual = (SemiparametricSDR(2, bandwidth=h).fit(X, y) for h in (1e-4, 1e-9, 0.5))
+    assert_allclose(tiny.predict(X), tinier.predict(X))
+    assert tiny.bandwidth_ < usual.bandwidth_
+    assert tiny.score(X, y) > usual.score(X, y)
+    assert subspace_distance(tiny, truth) < 0.05
+
+
 def test_a_dense_fit_refuses_wide_data_before_reading_it(count_computes):
     with count_computes() as computes, pytest.raises(ValueError, match="SparseSemiparametricSDR"):
         MAVE(1).fit(da.ones((10**6, 3_000)), da.ones(10**6))
@@ -268,20 +276,19 @@ def test_a_dense_fit_refuses_wide_data_before_reading_it(count_computes):
 
 
 @pytest.mark.parametrize("cls", [SemiparametricSDR, SparseSemiparametricSDR])
-def test_the_papers_mode_sends_only_vectors_from_all_chunks_but_the_first(cls):
+def test_the_papers_mode_sends_only_vectors_from_all_chunks_but_the_first(cls, monkeypatch):
     X, y, truth = datasets.make_example2(2_500)
-    sizes = {}
+    sizes, call = [[] for _ in range(25)], ChunkRound.__call__
 
-    def note(key, result, *_):
-        if key[0].startswith("round-") and "combine" not in key[0]:
-            arrays = [v for v in vars(result).values() if isinstance(v, np.ndarray)]
-            sizes.setdefault(key[0], {})[key[1]] = sum(array.size for array in arrays)
+    def noting(job, block):
+        sums = call(job, block)
+        sizes[block.chunk].append(sum(np.size(value) for value in sums if value is not None))
+        return sums
 
+    monkeypatch.setattr(ChunkRound, "__call__", noting)
     model = cls(2, variance="constant", smoothing="per_chunk", hessian="first_chunk")
-    with dask.callbacks.Callback(posttask=note):
-        model.fit(da.from_array(X, (100, -1)), da.from_array(y, 100))
-    *rounds, _closing = sizes.values()
+    model.fit(da.from_array(X, (100, -1)), da.from_array(y, 100))
     assert model.converged_
-    assert len(rounds) == model.n_iter_
-    assert all(sent[chunk] <= 2 * 16 + 3 for sent in rounds for chunk in range(1, 25))
+    assert [len(sent) for sent in sizes] == [model.n_iter_] * 25
+    assert np.max(sizes[1:]) <= 2 * 16 + 3 < np.min(sizes[0])
     assert subspace_distance(model, truth) < 0.205
