@@ -8,7 +8,6 @@ import numpy as np
 
 from ..._solvers.quadratic import Quadratic, Step
 
-SECANTS_KEPT = 6
 STALLED = 5.0
 
 
@@ -109,7 +108,7 @@ def descend(
     secants: list[tuple[np.ndarray, np.ndarray]] = []
     damping = Damping()
     while True:
-        model = replace(current.model.corrected(secants[-SECANTS_KEPT:]), damping=damping.ridge)
+        model = replace(current.model.corrected(secants), damping=damping.ridge)
         basis = step(model)
         change, move = model.tangent(basis - model.basis), current.move(basis, damping.length)
         size = max(model.standard_errors(change), move.size)
