@@ -110,10 +110,13 @@ def test_bad_requests_for_a_summary(fitted, options, message):
 
 @pytest.mark.parametrize("row", range(8))
 def test_a_dummy_that_is_one_once_gets_an_honest_error(row):
-    X, y, _ = datasets.make_model21(4_000)
+    X, y, truth = datasets.make_model21(4_000)
     model = SemiparametricSDR(2).fit(np.column_stack([X, np.arange(4_000) == row]), y)
     assert np.abs(model.components_[:, -1]).max() < 0.5
-    assert model.feature_tests()["p_value"].iloc[-1] > 0.05
+    # All the evidence there is, is that row's noise, which in one of them is four deviations.
+    u, v = truth @ X[row]
+    expected = ((y[row] - u**2 - v) / 0.1) ** 2
+    assert model.feature_tests()["statistic"].iloc[-1] == pytest.approx(expected, 0.4, 0.7)
 
 
 @pytest.mark.parametrize("penalty", ["adaptive", "lasso"])

@@ -100,6 +100,10 @@ class Evaluation:
         followed = outside - self.turns @ self._turning(expected.hessian @ outside)
         metric = followed.T @ expected.hessian @ followed
         metric += np.eye(len(metric)) * (self.dispersion + 1e-9 * np.abs(metric).max())
+        if self.loadings is not None:
+            # The few rows behind a rare loading would bend it by their noise alone.
+            common = np.linalg.inv(np.eye(len(self.loadings)) + self.loadings)
+            followed = kron(np.eye(len(self.basis)), common) @ followed
         excess, axes = eigh(followed.T @ (exact.hessian - expected.hessian) @ followed, metric)
         back = outside @ metric @ axes
         return exact._replace(hessian=expected.hessian + back * excess.clip(floor - 1) @ back.T)

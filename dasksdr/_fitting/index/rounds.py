@@ -69,6 +69,9 @@ class Reader:
     def _exactly(self, state: State, stopping: Stopping, step: Step) -> Finished:
         """On few rows nothing needs thinning, and leverages can be exact."""
         descent = self.tuning.descend(state, stopping, step, exact=True)
+        if state.prior.loadings is not None:  # even a short step moves a rare value's rows far
+            sums = self.tuning.sums(descent.point, exact=True)
+            descent = replace(descent, last=state.evaluation(descent.point, sums))
         spread = spread_in_memory(self.tuning, descent.last, descent.point)
         extra = None
         if self.extra is not None:
