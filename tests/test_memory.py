@@ -1,0 +1,43 @@
+"""A fit's memory does not grow with the clusters, or with the square of the responses."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from dasksdr import SemiparametricSDR
+from dasksdr.metrics import subspace_distance
+
+
+def peak_of_fit(model, *data, **options):
+    """In megabytes."""
+    model.fit(*(values[:300] for values in data))  # loads the kernels
+    tracemalloc.start()
+    try:
+        model.fit(*data, **options)
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_many_clusters_cost_no_more_than_few_and_get_the_right_errors(small_pilot, monkeypatch):
+    monkeypatch.setattr("dasksdr._fitting.index.rounds.MAX_UNITS", 1_000)  # under the pilot's rows
+    rng, pairs = np.random.default_rng(0), np.arange(120_000) // 2
+    X, noise = rng.normal(size=(60_000, 16))[pairs], rng.normal(size=60_000)[pairs]
+    y, model = X[:, 0] + 0.3 * X[:, 0] ** 2 + noise, SemiparametricSDR(1)
+    few = peak_of_fit(model, X, y, groups=pairs % 100)
+    assert peak_of_fit(model, X, y, groups=pairs) < few + 25
+    information = 60_000 * (1 + 0.6**2)
+    assert_allclose(model.summary()["stderr"], information**-0.5, rtol=0.08)
+
+
+@pytest.mark.parametrize("subspace", ["mean", "central"])
+def test_many_responses(subspace):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000, 4))
+    mean = np.column_stack([X[:, 0], np.cos(2 * X[:, 0])]) @ rng.normal(size=(2, 200))
+    model = SemiparametricSDR(1, subspace=subspace)
+    assert peak_of_fit(model, X, mean + rng.normal(size=mean.shape)) < 200
+    assert subspace_distance(model, np.eye(1, 4)) < 0.02
+    assert np.std(model.predict(X) - mean) < 0.2
