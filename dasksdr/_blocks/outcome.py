@@ -31,6 +31,8 @@ class Outcome:
             return self.clock.events(y)
         if self.n_classes:
             return (np.arange(self.n_classes)[:, None] == y.T).astype(float)
+        if self.mixing is not None and len(y) > (most := MAX_UNMIXED // len(self.mixing.T) + 1):
+            return np.hstack([self(y[start : start + most]) for start in range(0, len(y), most)])
         responses = (y.T - self.centre) / self.scale
         if self.knots is not None:
             ramps = np.clip(responses[:, None], self.knots[:, :-1], self.knots[:, 1:])
