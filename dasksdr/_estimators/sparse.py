@@ -20,7 +20,12 @@ class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
 
     Algorithm 2 of Zhu, Xu and Zhu. It works on a set of features that grows by screening, so
     there may be thousands of features, and more than there are rows. A factor is kept or dropped
-    whole. Controls are always in the model, and never penalised.
+    whole. Controls are always in the model, and never penalised. SciPy and Dask sparse matrices
+    stay sparse where that is cheaper.
+
+    By default it keeps the features that are clearly needed. If many weak ones together predict
+    one response clearly better, it takes the plain Lasso of the generalised linear model instead,
+    with a link on that one index; ``penalty_`` is then "lasso".
 
     Parameters
     ----------
@@ -28,7 +33,8 @@ class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
         The number of indices. "auto" chooses it on held-out rows, from 0 to 10.
     alpha : float or "auto", default="auto"
         The weight of the penalty against half the mean deviance, with y and the features
-        standardised. "auto" takes the point of the path with the least extended BIC.
+        standardised. "auto" takes the point of the path with the least extended BIC, or for many
+        weak features that with the least generalised cross-validation.
     penalty : {"adaptive", "lasso"}, default="adaptive"
         "adaptive" divides each coefficient's size by its unpenalised estimate, and fits those that
         it keeps without shrinkage. The anchors are never penalised.
@@ -45,12 +51,12 @@ class SparseSemiparametricSDR(SelectsFeatures, SemiparametricRegressor):
     ----------
     coef_ : ndarray of shape (n_components, n_columns)
         The sparse basis, with an identity block on the anchors.
-    alpha_ : float
-        The weight of the penalty that was used.
+    alpha_, penalty_ : float, str
+        The penalty that was used. Its weight is 0 if "auto" found no direction.
     alphas_, bic_path_ : ndarray of shape (n_alphas,)
-        The points of the Lasso path, and the extended BIC at each.
+        The points of the Lasso path, and at each the criterion that chose ``alpha_``.
     coef_path_ : ndarray of shape (n_alphas, n_components, n_columns)
-        The standardised coefficients at each point.
+        The standardised coefficients at each point, as the penalty shrinks them.
     {inference_attributes}
     {index_attributes}
     {common_attributes}

@@ -14,7 +14,8 @@ from .._blocks.jit import In1, In2, Integers, Out1, kernel
 
 # On the breach of the optimality conditions, as a share of the penalty.
 _TOLERANCE = 1e-7
-_SWEEPS, _MAX_NEWTON_STEPS = 40, 500
+_STALLED = 1e-11
+_SWEEPS, _MAX_NEWTON_STEPS, _MAX_CYCLES = 40, 30, 100
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,23 @@ class GroupLasso:
         solution = np.zeros(len(self.target)) if start is None else start.copy()
         gram, penalties = np.ascontiguousarray(self.gram), penalty * self.weights
         bars = _TOLERANCE * np.maximum(penalties, penalty * self._least_weight) + self._rounding
-        breach = np.empty(1)
-        for _ in range(_MAX_NEWTON_STEPS):
+        breach, lowest = np.empty(1), np.inf
+        for _ in range(_MAX_CYCLES):
             gradient = self.target - gram @ solution
             _descend(
                 gram, self.starts, self._curvatures, penalties, bars, gradient, solution, breach
             )
             if breach[0] <= 1:
                 break
-            solution = self._newton(solution, gradient, penalty)
+            for _ in range(_MAX_NEWTON_STEPS):
+                solution, dropped = self._newton(solution, penalty)
+                if not dropped:
+                    break
+            # Among nearly collinear columns, rounding can keep the conditions from being met.
+            cost = penalties @ self.norms(solution)
+            if (objective := cost - self.explained(solution) / 2) >= lowest - _STALLED * cost:
+                break
+            lowest = objective
         return solution
 
     def refit(self, kept: np.ndarray) -> np.ndarray:
@@ -101,8 +110,9 @@ class GroupLasso:
             curvatures[group] = np.linalg.eigvalsh(self.gram[own, own])[-1]
         return np.maximum(curvatures, 1e-300)
 
-    def _newton(self, start: np.ndarray, gradient: np.ndarray, penalty: float) -> np.ndarray:
-        """A step on the groups that are not zero, as far as it lowers the objective."""
+    def _newton(self, start: np.ndarray, penalty: float) -> tuple[np.ndarray, bool]:
+        """A step on the groups in use as far as it gains, and whether it ended by dropping one."""
+        gradient = self.target - self.gram @ start
         norms, penalties = self.norms(start), penalty * self.weights
         (columns, hessian), step = self.hessian(start, penalty), np.zeros(len(start))
         pull = start * (penalties / np.where(norms > 0, norms, 1))[self.group_of]
@@ -114,7 +124,9 @@ class GroupLasso:
         outward = self.norms(step) ** 2
         moved = norms**2 - 2 * lengths[:, None] * inward + lengths[:, None] ** 2 * outward
         smooth = lengths**2 / 2 * (step @ self.gram @ step) - lengths * (gradient @ step)
-        return start + step * lengths[np.argmin(smooth + np.sqrt(moved.clip(0)) @ penalties)]
+        length = lengths[np.argmin(smooth + np.sqrt(moved.clip(0)) @ penalties)]
+        dropped = (kinks == length) & (length < 1) & (np.diff(self.starts) == 1)
+        return (start + length * step) * ~dropped[self.group_of], bool(dropped.any())
 
 
 def _solve(gram: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -124,6 +124,20 @@ class LassoStep:
         """The last step's coefficients, refitted without the penalty."""
         return self._anchored(self._lasso(self.model, self.model.ridge).refit(self.kept))
 
+    def freedom(self) -> float:
+        """The degrees of freedom of the last step's subspace, with those of choosing its groups.
+
+        By Stein's lemma a hard threshold costs most where an estimate is near it. That is judged
+        beside all the other groups, as any of them that is alike could have taken its place.
+        """
+        lasso, widths = self._lasso(self.model, self.model.dispersion), np.diff(self.starts)
+        inverse = np.linalg.pinv(lasso.gram, hermitian=True)
+        variances = np.bincount(lasso.group_of, inverse.diagonal()) / widths * self.model.dispersion
+        z = lasso.norms(inverse @ lasso.target) / np.sqrt(variances + 1e-300)
+        bars = np.sqrt(np.where(self.costs > 0, self.costs, chdtri(widths, self.level)))
+        search = 2 * bars * np.exp(-(np.maximum(z - bars, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
+        return float((widths + search) @ self.kept - len(self.chart.anchors))
+
     def gradient(self) -> np.ndarray:
         """Minus that of the loss after the last step, in the coefficients (d, q)."""
         gram, target = self.chart.least_squares(self.model, self.model.ridge)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
 from scipy.sparse.linalg import spsolve
 
+from ..._blocks.centring import project
 from ..._blocks.linear_sums import LinearRound, LinearSums
 from ..._solvers.group_lasso import GroupLasso
-from ..index.linalg import cholesky
 from ..index.preparation import Prepared
 from ..selection.flat import fit_null
+from ..selection.held_out import Folds
 from .engine import Engine, Solved
 from .screening import Screener
 
@@ -27,7 +27,8 @@ FINE, COARSE = 0.8, 0.6
 # A path ends when it has not gained this share of the risk over its last few points.
 MIN_GAIN, PATIENCE, MAX_POINTS = 1e-3, 4, 60
 MAX_SCORING_STEPS = 25
-MAX_LEVERAGE = 0.9
+MARGIN = 0.5  # standard deviations
+MIN_SPARE = 0.1  # of one, less a row's leverage
 
 Reduce = Callable[[LinearRound], LinearSums]
 
@@ -43,10 +44,17 @@ class Point:
     lasso: GroupLasso  # in the intercept, the controls and the standardised columns
     solution: np.ndarray
 
+    @property
+    def freedom(self) -> float:
+        return self.lasso.freedom(self.solution, self.alpha * self.sums.rows)
+
     def risk(self, design_effect: float) -> float:
-        """Generalised cross-validation: the deviance that new rows would have, for each row."""
-        sums = self.sums
-        freedom = self.lasso.freedom(self.solution, self.alpha * sums.rows) * design_effect
+        """Generalised cross-validation: the deviance that new rows would have, for each row.
+
+        The count of columns kept is itself noisy. A margin keeps a chance dip from being chosen.
+        """
+        sums, freedom = self.sums, self.freedom
+        freedom = (freedom + MARGIN * np.sqrt(freedom)) * design_effect
         return (sums.deviance + sums.dispersion * optimism(freedom, sums.rows)) / sums.rows
 
 
@@ -96,23 +104,24 @@ class LinearLasso:
         return self._follow(start, alpha, COARSE, 1, reduce)
 
     def left_out(self, point: Point) -> LeftOut:
-        """By one Newton step on the support, which is exact while that stays the same."""
-        r = len(point.job.coefficients) - len(point.job.columns)
-        active, hessian = point.lasso.hessian(point.solution, point.alpha * point.sums.rows)
-        mapping = self._mapping(point.job.columns, r)[:, active]
-        root = solve_triangular(
-            cholesky(hessian, 1e-10 * hessian.diagonal()), mapping.T.toarray(), lower=True
-        )
-        own, parts = active >= r, []
-        for _, terms, working in point.job.tiles(self.found.pilot):
-            reach = np.square(root[own] @ terms).sum(axis=0) * self._effect(point)
-            leverage = np.minimum(reach * working.weight[0], MAX_LEVERAGE)
-            shift = working.residual[0] / (working.weight[0] + 1e-300) * leverage / (1 - leverage)
-            parts.append((point.job.coefficients[r:] @ terms[r:], shift))
-        fitted, shifts = np.hstack(parts)
-        # A row that alone holds up a feature takes it along when it leaves, and no more than that.
-        bound = np.abs(fitted) + fitted.std()
-        return LeftOut(fitted, shifts.clip(-bound, bound))
+        """By refits without each fold of units, as the risk is noisy where many columns are kept.
+
+        Beyond the pilot a refit would cost reads, and each row gets its share of the leverage.
+        """
+        pilot, slopes = self.found.pilot, point.job.slopes
+        fitted = project(pilot.X, self.found.mean, slopes[:, None])[:, 0]
+        if point.sums.rows > len(pilot):
+            parts = (working for _, _, working in point.job.tiles(pilot))
+            residual, weight = np.hstack([np.vstack([w.residual, w.weight]) for w in parts])
+            reach = point.freedom * self._effect(point) / point.sums.information
+            return LeftOut(fitted, residual * reach / np.maximum(1 - reach * weight, MIN_SPARE))
+        held_out = np.empty(len(pilot))
+        for members in Folds(self.prepared.problem).members:
+            inside = np.isin(np.arange(len(pilot)), self.prepared.order[members])
+            reduce = methodcaller("__call__", pilot.take(~inside))
+            slopes = self._at(point.alpha, point, reduce, fresh=True)[0].job.slopes
+            held_out[inside] = project(pilot.X[inside], self.found.mean, slopes[:, None])[:, 0]
+        return LeftOut(fitted, fitted - held_out)
 
     def _effect(self, point: Point) -> float:
         return 1 + (self.prepared.problem.design_effect - 1) * point.sums.rows / len(

@@ -7,7 +7,7 @@ place of the one on a few clear features if it predicts clearly better.
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri
 
 from ..._blocks.coordinates import Coordinates, LeverageBound
 from ..._blocks.predictor import tiles_of
@@ -65,7 +65,10 @@ def with_weak_features(
     noise = dispersion * effect / found.n_samples
     if in_memory and chosen.risks[0] - chosen.risks.min() < bar * noise:
         return few
-    if not chosen.best.job.slopes.any():
+    # It needs no refits if nothing points to it, and even its own hopeful estimate is no better.
+    if not chosen.best.job.slopes.any() or (
+        promise < bar / 2 and chosen.risks.min() * len(found.pilot) > risk
+    ):
         return few
     index = lasso.left_out(chosen.best)
     held_out = (index.fitted - index.optimism)[prepared.order]
@@ -110,7 +113,7 @@ def _risk(
     few: SparseFit, working: WorkingSet, step: LassoStep | None, finished: Finished
 ) -> tuple[float, float]:
     """The deviance that the model would have on new rows like the pilot's, and its dispersion."""
-    found, prepared, inference = working.found, working.start.prepared, few.fit.inference
+    found, prepared = working.found, working.start.prepared
     problem, X = prepared.problem, found.pilot.X
     eta = np.hstack(
         [few.fit.model.design(X[rows]).eta for rows in tiles_of(len(found.pilot), 8192)]
@@ -118,15 +121,7 @@ def _risk(
     fitted = problem.working(eta[:, prepared.order])
     dispersion = np.square(fitted.residual).sum() / (fitted.weight.sum() + 1e-300)
     freedom = finished.descent.last.freedom.sum()
-    if step is not None and inference is not None:
-        # A feature that only just passed costs more than its coefficients, by Stein's lemma.
-        feature_of = found.encoding.feature_of[inference.features]
-        tests = [inference.test(np.flatnonzero(feature_of == j)) for j in np.unique(feature_of)]
-        z, bar = (-ndtri(np.divide(p, 2)) for p in ([test[2] for test in tests], step.level))
-        search = np.nansum(
-            2 * bar * np.exp(-(np.maximum(z - bar, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
-        )
-        freedom += np.count_nonzero(few.coefficients) - len(few.anchors) + search
+    freedom += step.freedom() if step else 0
     share = len(problem) / found.n_samples
     freedom *= 1 + (problem.design_effect - 1) / share
     return fitted.deviance.sum() + dispersion * optimism(

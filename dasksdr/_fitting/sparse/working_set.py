@@ -18,6 +18,7 @@ from .screening import FALSE_ENTRIES, Evidence, Given, Screener
 FEW_COLUMNS, ROWS_PER_COLUMN = 24, 5
 MAX_COLUMNS, GROWTH = 400, 12
 MAX_LADDERS = 4
+MAX_FALSE = 3  # useless features that pass the screening of independent rows, but for rare draws
 
 
 class Start(NamedTuple):
@@ -128,4 +129,5 @@ def with_units_of(old: Prepared, new: Prepared) -> Prepared:
 def _chance_gain(statistics: np.ndarray, sure: np.ndarray, design_effect: float) -> float:
     """The noise variances that a model may gain from features that chance could have picked."""
     gains = statistics / design_effect
-    return float(gains[gains < sure].sum())
+    # Dependent rows let many more through the screen.
+    return float(np.sort(gains[gains < sure])[::-1][: round(MAX_FALSE * design_effect**2)].sum())
