@@ -7,6 +7,8 @@ import numpy as np
 from .clock import Clock
 from .families import FAMILIES, Family
 
+MAX_UNMIXED = 1_000_000  # values at a time: the ramps of many responses are several times y's size
+
 
 @dataclass(frozen=True)
 class Outcome:
