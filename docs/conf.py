@@ -1,4 +1,5 @@
 project = "dasksdr"
+version = release = "0.2.0"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_title = "dasksdr"

@@ -20,7 +20,7 @@ def main() -> None:
         sdr = dasksdr.SemiparametricSDR().fit(X, y)
 
         print(sdr.summary().round(4))
-        print(f"Found {sdr.n_components_} directions in {sdr.n_reads_} reads of {len(y):,} rows.")
+        print(f"Found {sdr.n_components_} directions; {len(y):,} rows, {sdr.n_reads_} read(s).")
         print(f"Distance to the true subspace: {dasksdr.metrics.subspace_distance(sdr, truth):.4f}")
         print(f"R²: {sdr.score(X, y):.3f}")
 
