@@ -210,7 +210,7 @@ def test_intervals_of_classes_are_labelled_like_their_probabilities():
     model = SDRClassifier(1).fit(X, y)
     lower, upper = model.predict_interval(X, 0.9, "observation")
     chances = model.predict_proba(X)
-    assert list(upper.columns) == list(chances.columns)
+    assert list(upper.columns) == list(model.classes_)
     assert (chances * upper).sum(axis=1).min() > 0.89
     assert_array_equal(lower.sum(axis=1), upper.sum(axis=1) == 1)
     assert 1.1 < upper.sum(axis=1).mean() < 2.2

@@ -63,7 +63,7 @@ def average_effects(model: Model, encoding: Encoding, rows: Rows, missing: str) 
         if len(continuous := np.flatnonzero(~encoding.is_discrete[columns])):
             slopes = SlopeDerivatives(model.widened, *averages.sample(1.0)[1:], averages.mean)
             for position in continuous:
-                stderr[:, columns[position]] = _stderr(model, slopes(position))
+                stderr[:, columns[position]] = _stderr(model, slopes(int(position)))
         for i, contrast in enumerate(contrasts):
             changes = averages.of_scenarios(i, relative=True)
             value[:, contrast.columns], stderr[:, contrast.columns] = (a[:, 1:] for a in changes)

@@ -70,7 +70,7 @@ class TabulatedVariance:
         )
         shape, ends = _grid_shape(model), self._angles(model.limits.indices.T)
         self.start, self.step = ends[:, :1], (np.diff(ends) + 1e-12) / (shape[:, None] - 1)
-        nodes = np.tan(self.start + self.step * np.indices(shape).reshape(2, -1))
+        nodes = np.tan(self.start + self.step * np.indices(shape.tolist()).reshape(2, -1))
         functions = np.empty((len(self.basis), shape.prod()))
         indices = self.basis.centre[:, None] + self.basis.scale[:, None] * nodes
         self.basis.fill(indices, np.ones(shape.prod()), functions)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ._canvas import BLUE, GREY, ORANGE, check_model, panels
 
 _STAGES = {"pilot": ("Pilot sample", GREY), "final": ("All rows", BLUE)}
@@ -37,6 +39,10 @@ def convergence(model: Any, *, ax: Any = None) -> Any:
     if (history["step"] > 0).any():
         ax.set_yscale("log", nonpositive="mask")
         ax.yaxis.set_major_formatter("{x:g}")
+        # Whole decades, so that the few rounds of a quick fit have ticks too.
+        low, high = np.log10(ax.get_ylim())
+        ax.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
+        ax.tick_params(axis="y", which="minor", labelleft=False)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="Round", ylabel="Next step, in standard errors")
     ax.set_title("Converged" if model.converged_ else "Not converged", fontsize="medium")

@@ -38,9 +38,9 @@ def allow_for_omitted(
         indices = point.directions @ pilot.sample.x[:, :2000]
         basis = replace(Basis.over(indices), degrees=prior.degrees)
     wide = widen(point, basis)
-    omitted = np.zeros(wide.coefficients.shape, bool)
-    omitted[:, wide.curved if d else slice(-q, None)] = True
-    omitted = np.append(omitted, np.zeros(d * q, bool))
+    terms = np.zeros(wide.coefficients.shape, bool)
+    terms[:, wide.curved if d else slice(-q, None)] = True
+    omitted = np.append(terms, np.zeros(d * q, bool))
 
     pilot = pilot.head(max(int(MAX_WORK / wide.size**2), MIN_ROWS))
     problem = pilot if d else as_controls(pilot)
