@@ -205,13 +205,15 @@ def test_ample_rows_are_not_shrunk():
 
 @NO_SIGNAL
 @pytest.mark.parametrize("signal", [0, 1])
-def test_a_store_is_learned_from_all_its_rows_in_five_reads(signal, tmp_path, monkeypatch):
+def test_a_store_is_learned_from_all_its_rows_in_five_reads(signal, tmp_path, monkeypatch, request):
     monkeypatch.setattr(pilot, "PILOT_BYTES", 8 * 600 * 150)
     monkeypatch.setattr(shrinking, "n_principal", lambda _: 20)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4000, 600))
     y = signal * np.tanh(X.sum(axis=1) / 12) + 0.2 * rng.normal(size=4000)
     da.from_array(X[:3000], (500, -1)).to_zarr(tmp_path / "X")
+    if signal:
+        request.getfixturevalue("client")
     model = SemiparametricSDR().fit(da.from_zarr(tmp_path / "X"), da.from_array(y[:3000], 500))
     assert model.n_reads_ <= 5
     assert model.n_components_ == signal
