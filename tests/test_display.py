@@ -115,7 +115,8 @@ def test_report_states_the_facts_of_a_fit():
         "Outcome": "visits",
         "Family": "poisson, on the log scale, chosen from y's values",
         "Link": "curved",
-        "Held-out fit": f"{own:.1%} of the deviance explained, against the GLM's {glm:.1%}",
+        "Held-out fit": f"{own:.1%} of the deviance explained beyond the controls, "
+        f"against the GLM's {glm:.1%}",
         "Standard errors": "sandwich, treating the given groups (40 units) as independent",
         "Anchors": "dose",
     }

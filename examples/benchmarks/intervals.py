@@ -180,7 +180,7 @@ def margeff() -> None:
 
 
 def both_ends(model: Any, X: Any, kind: str) -> None:
-    dask.compute(*(end.data.sum() for end in model.predict_interval(X, kind=kind)))
+    dask.compute(*(end.sum() for end in model.predict_interval(X, kind=kind)))
 
 
 def speed() -> None:
