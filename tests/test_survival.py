@@ -411,3 +411,9 @@ def test_incomplete_rows_can_be_dropped():
     model = SurvivalSDR(1, missing="drop").fit(X, y)
     assert model.n_dropped_ == 1
     assert model.score(X, y) == model.score(np.delete(X, 7, 0), np.delete(y, 7, 0))
+
+
+def test_events_too_rare_for_the_pilot(monkeypatch):
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 100)
+    with pytest.raises(ValueError, match="too rare"):
+        SurvivalSDR().fit(*cohort(20_000, lambda x: x[:, 0] - 9))

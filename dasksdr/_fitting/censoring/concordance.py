@@ -65,7 +65,7 @@ def _sample(risk: Predict, share: float, block: Block) -> Scored:
     faults, usable = find_faults(block)
     block = block if usable.all() else block.take(usable)
     drawn = block if share == 1 else block.take(lots(block, 0) < share)
-    n_between = np.count_nonzero(block.y[:, 1] % 1)
+    n_between = int(np.count_nonzero(block.y[:, 1] % 1))
     return Scored(faults, Range.of(block.y), n_between, [_scored(risk, drawn)])
 
 
