@@ -45,7 +45,7 @@ class MAVE(IndexRegressor):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components, n_features)
+    coef_ : ndarray of shape (n_components, n_columns)
         The subspace, with orthonormal rows.
     {index_attributes}
     {common_attributes}

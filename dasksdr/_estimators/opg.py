@@ -26,7 +26,7 @@ class OPG(IndexRegressor):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components, n_features)
+    coef_ : ndarray of shape (n_components, n_columns)
         The subspace, with orthonormal rows.
     {index_attributes}
     {common_attributes}

@@ -20,8 +20,10 @@ from .quantities import SemiparametricRegressor, Variance
 class SemiparametricSDR(SemiparametricRegressor):
     """The central mean subspace, by efficient semiparametric estimating equations.
 
-    Finds the few linear combinations of x that carry E[y | x], with no assumed link and no
-    conditions on the distribution of x. Algorithms 1 and 3 of Zhu, Xu and Zhu.
+    Finds the few linear combinations β'x (the indices) that carry E[y | x], with no conditions on
+    the distribution of x. The function m of the indices (the link) is estimated too. Where the
+    data show no curve, the fit is a generalised linear model. Algorithms 1 and 3 of Zhu, Xu and
+    Zhu.
 
     Parameters
     ----------
@@ -48,8 +50,8 @@ class SemiparametricSDR(SemiparametricRegressor):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_components, n_features)
-        The subspace in the solver's own form.
+    coef_ : ndarray of shape (n_components, n_columns)
+        A basis with an identity block on the anchors, or under "cayley" with orthonormal rows.
     {inference_attributes}
     {index_attributes}
     {common_attributes}
