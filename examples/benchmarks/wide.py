@@ -165,7 +165,7 @@ def _fit_store(n: int, p: int) -> None:
             row += [client.run(os.getpid) != workers]
     new = _block(2_000, p, 0)
     row += [f"{model.score(new[:, :-1], new[:, -1]):.3f}", f"{model.held_out_[1]:.3f}"]
-    header = ["Seconds", "Reads", "d", "Worker MB", "Client MB", "Restarts", "R²", "Ridge's R²"]
+    header = ["Seconds", "Reads", "d", "Worker MB", "Client MB", "Restarts", "R²", "GLM in folds"]
     print_table(f"{n:,} × {p:,} in Zarr, on two workers of 2 GB", header, [row])
 
 
