@@ -71,9 +71,11 @@ class InferringSDR(IndexSDR):
 
         The basis has an identity block on the anchors, so component k reads "anchor k plus these
         multiples of the other columns". The errors are sandwich errors, which hold whether or not
-        the link and the variance model are right. They are infinite if the data do not identify the
-        ratios: when an anchor may not matter, or there is no evidence for one of the directions.
-        Those of the sparse estimator are conditional on the entries that it kept.
+        the link and the variance model are right. For a y of two values, classes or censored times,
+        they take the variance from the model unless the rows are clustered. They are infinite if
+        the data do not identify the ratios: when an anchor may not matter, or there is no evidence
+        for one of the directions. Those of the sparse estimator are conditional on the entries that
+        it kept.
 
         Parameters
         ----------
