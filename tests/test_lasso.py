@@ -9,7 +9,7 @@ from sklearn.linear_model import lars_path_gram
 from test_solvers import quadratics, quick
 
 from dasksdr._fitting.sparse.engine import Engine, Solved
-from dasksdr._fitting.sparse.features import Features
+from dasksdr._fitting.sparse.grouping import Features
 from dasksdr._solvers.group_lasso import GroupLasso
 from dasksdr._solvers.lasso import Chart, LassoStep, Penalty
 from dasksdr.metrics import subspace_distance

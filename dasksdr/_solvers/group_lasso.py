@@ -89,7 +89,7 @@ class GroupLasso:
     def freedom(self, solution: np.ndarray, penalty: float) -> float:
         """The degrees of freedom of a solution: for the plain Lasso, its nonzero entries."""
         if len(self.weights) == len(solution):
-            return np.count_nonzero(solution)
+            return float(np.count_nonzero(solution))
         columns, hessian = self.hessian(solution, penalty)
         return float(np.trace(_solve(hessian, self.gram[np.ix_(columns, columns)])))
 

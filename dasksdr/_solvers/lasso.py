@@ -94,6 +94,8 @@ class LassoStep:
     unpenalised size. It only selects: the groups that it keeps are fitted without shrinkage.
     """
 
+    kept: np.ndarray  # a mask of the groups
+
     def __init__(self, chart: Chart, penalty: Penalty, level: float, effects: np.ndarray) -> None:
         """A useless group enters with the chance `level`. Each feature's `effects` entry is how
         many times its coefficient's variance exceeds what the quadratic model says."""

@@ -1,6 +1,7 @@
 """From the last round on a working set to a model that knows only the features kept."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -40,10 +41,10 @@ def conclude_sparse(
     redundant = _redundant(found, prepared.redundant, given_columns(prepared), finished.extra[1])
     if step is None:
         fit = conclude(found, prepared, choice, tuned, finished, covariance=covariance)
-        path = Path(np.zeros(1), np.zeros((1, 0, p)), np.zeros(1))
+        empty = Path(np.zeros(1), np.zeros((1, 0, p)), np.zeros(1))
         used = penalty._replace(alpha=penalty.alpha or 0.0)
         return SparseFit(
-            replace(fit, redundant=redundant), fit.directions, redundant[:0], used, path
+            replace(fit, redundant=redundant), fit.directions, redundant[:0], used, empty
         )
 
     chart, descent, active = step.chart, finished.descent, step.coefficients != 0
@@ -106,7 +107,7 @@ def _restricted(
     )
     turn = kron(np.eye(len(point.directions)), span)
 
-    def narrowed(covariance: np.ndarray) -> np.ndarray:
+    def narrowed(covariance: Any) -> np.ndarray:
         change = block_diag(np.eye(len(covariance) - turn.shape[1]), turn)
         return change @ covariance @ change.T
 

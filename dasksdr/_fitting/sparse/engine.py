@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .features import Features
+from .grouping import Features
 
 T = TypeVar("T")
 

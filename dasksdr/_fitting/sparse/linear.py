@@ -131,7 +131,8 @@ class LinearLasso:
     def _follow(
         self, point: Point, alpha: float, factor: float, patience: int, reduce: Reduce
     ) -> Chosen:
-        best, alphas, slopes, risks = point, [], [], []
+        risks: list[float] = []
+        best, alphas, slopes = point, [], []
         while len(risks) < MAX_POINTS:
             point, complete = self._at(alpha, point, reduce, fresh=not risks)
             # On a set that is too small, and picked by the same rows, the risk would be too low.

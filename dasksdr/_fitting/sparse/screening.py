@@ -8,13 +8,13 @@ import numpy as np
 
 from ..._blocks.inverse_moments import row_weights
 from ..._blocks.predictor import Design
-from ..._blocks.screening import CLIP, Scores, Screen, pulls, terms_of
+from ..._blocks.screen_sums import CLIP, Scores, Screen, pulls, terms_of
 from ..._blocks.slices import make_slices
 from ..index.preparation import BULK, FENCE, Prepared
 from ..index.problem import State
 from ..index.settings import Settings
 from ..survey.first_read import Survey
-from .features import Features
+from .grouping import Features
 
 # Screening errs towards keeping: this many useless features pass it, on average.
 FALSE_ENTRIES = 0.3
@@ -26,7 +26,7 @@ ROUNDING = 1e-10
 ALIKE, ALIKE_ROWS = 0.8, 2_000
 
 
-class Evidence(NamedTuple):
+class Statistics(NamedTuple):
     """For each feature, the best of several tests."""
 
     statistic: np.ndarray  # χ², with a degree of freedom for each column
@@ -75,11 +75,11 @@ class Screener:
         level = min(false_entries / len(self.candidates) / n_tests, 0.05)
         return self.features.thresholds(1, level)
 
-    def marginal(self) -> tuple[Evidence, "Given"]:
+    def marginal(self) -> tuple[Statistics, "Given"]:
         """Whether y moves a feature's mean or its spread. Symmetric links move only the spread."""
         pilot, settings = self.found.pilot, self.settings
-        weight, known = row_weights(pilot), [*settings.controls, settings.offset]
-        known = np.array([column for column in known if column is not None], np.int64)
+        weight, columns = row_weights(pilot), np.arange(len(self.found.mean))
+        known = np.setdiff1d(columns, settings.features(len(columns)))
         terms = pilot.X.take(known, axis=1) - self.found.mean[known]
         terms = np.vstack([np.ones(len(pilot)), (terms / np.abs(terms).max(axis=0).clip(1e-300)).T])
         given = Given(self, terms, weight)
@@ -93,7 +93,7 @@ class Screener:
         sample = prepared.problem.sample.take(np.argsort(prepared.order))
         return Given(self, terms_of(sample), sample.weight)
 
-    def beside(self, prepared: Prepared, state: State) -> tuple[Evidence, "Given"]:
+    def beside(self, prepared: Prepared, state: State) -> tuple[Statistics, "Given"]:
         """Whether a feature would join an index, or start one by a slope, curve or interaction."""
         problem, parts = prepared.problem, []
         for rows in problem.sample.tiles:
@@ -149,12 +149,12 @@ class Given:
         squares = features.per_feature(self.scores(sums) ** 2) * (left > ROUNDING)
         return squares / (variance * left.clip(ROUNDING) + 1e-300)
 
-    def evidence(self, against_x: np.ndarray, against_square: np.ndarray) -> Evidence:
+    def evidence(self, against_x: np.ndarray, against_square: np.ndarray) -> Statistics:
         screen, X = self.screener.screen, self.screener.found.pilot.X
         features = self.screener.features
         curved = features.per_feature(screen.curvature(X, against_square) * features.varies)
         statistics = np.vstack([self.statistics(screen.scores(X, against_x, self.terms)), curved])
-        return Evidence(statistics.max(axis=0), len(statistics))
+        return Statistics(statistics.max(axis=0), len(statistics))
 
     def distinct(self, ranking: np.ndarray, count: int) -> np.ndarray:
         """The first of some features, without those that are much like an earlier one."""

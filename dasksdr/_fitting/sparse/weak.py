@@ -11,7 +11,7 @@ from scipy.special import chdtri
 
 from ..._blocks.coordinates import Coordinates, LeverageBound
 from ..._blocks.predictor import tiles_of
-from ..._blocks.screening import index_moments
+from ..._blocks.screen_sums import index_moments
 from ..._solvers.anchors import identity_on, pivot_anchors
 from ..._solvers.lasso import LassoStep, Path, Penalty
 from ..._solvers.newton import newton_step
@@ -54,7 +54,7 @@ def with_weak_features(
     bar = max(entry_cost, MIN_GAIN * found.n_samples / effect)
     promise = _soft_gain(statistics, screener.features.ranks) + (step.left_over if step else 0)
     in_memory = len(found.pilot) == found.n_samples
-    if promise < bar / 2 and not (in_memory and point.is_flat):
+    if promise < bar and not (in_memory and point.is_flat):
         return few
 
     settings.announce("trying many weak features")

@@ -12,7 +12,7 @@ from ..selection.choice import Choice, choose_model
 from ..selection.flat import SCORE_LEVEL
 from ..selection.smoothness import settle
 from .engine import Engine, Solved
-from .screening import FALSE_ENTRIES, Evidence, Given, Screener
+from .screening import FALSE_ENTRIES, Given, Screener, Statistics
 
 # Up to this many columns, and with enough rows for each, all of them are the working set.
 FEW_COLUMNS, ROWS_PER_COLUMN = 24, 5
@@ -74,7 +74,7 @@ class WorkingSet:
         return Start(features, new, choice._replace(state=state, rivals=[]))
 
     def judge(
-        self, evidence: Evidence, given: Given, false_entries: float, inside: np.ndarray
+        self, evidence: Statistics, given: Given, false_entries: float, inside: np.ndarray
     ) -> Solved[None]:
         """How strongly each feature asks to join those `inside`."""
         outside = np.setdiff1d(self.screener.candidates, inside)

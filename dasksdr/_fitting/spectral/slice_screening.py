@@ -8,7 +8,7 @@ import numpy as np
 from ..._blocks.inverse_moments import Encoder, InverseMoments
 from ..._blocks.moments import moments
 from ..._data.graph.block import Block
-from ..sparse.features import Features
+from ..sparse.grouping import Features
 from ..survey.first_read import Survey
 from .spectrum import MomentMethod, standardise
 

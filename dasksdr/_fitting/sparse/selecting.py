@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._blocks.screening import RoundScreen, Scores
+from ..._blocks.screen_sums import RoundScreen, Scores
 from ..._solvers.lasso import LassoStep, Penalty
 from ..index.plan import Tuned, take_rounds, tune
 from ..index.rounds import Finished
@@ -18,7 +18,7 @@ from ..index.settings import Settings
 from ..survey.first_read import Survey
 from .conclusion import SparseFit, conclude_sparse, given_columns
 from .engine import Solved
-from .screening import Evidence, Given, Screener
+from .screening import Given, Screener, Statistics
 from .step import FALSE_ENTRIES, lasso_step, select_on_pilot
 from .weak import with_weak_features
 from .working_set import WorkingSet
@@ -74,7 +74,7 @@ def _solve(working: WorkingSet, penalty: Penalty, features: np.ndarray) -> Solve
     statistics[features] = 0
     rounds = Rounds(tuned, step, finished, statistics)
     if step is None or _selects(penalty):
-        evidence = Evidence(statistics, len(sums.total))
+        evidence = Statistics(statistics, len(sums.total))
         return Solved(rounds, *working.judge(evidence, given, FALSE_ENTRIES, features)[1:])
     return Solved(
         rounds, _gradients(given, sums, step, finished) / (step.alpha * step.n_rows + 1e-300)

@@ -89,7 +89,9 @@ class RoundScreen:
         self, block: Block, rows: Sample, design: Design, working: Working
     ) -> tuple[Scores | None, Moments]:
         X = block.X.take(self.columns, axis=1)
-        scores = self.screen and self.screen.scores(block.X, pulls(design, working), terms_of(rows))
+        scores = None
+        if self.screen is not None:
+            scores = self.screen.scores(block.X, pulls(design, working), terms_of(rows))
         return scores, moments(X, block.weight)
 
 
