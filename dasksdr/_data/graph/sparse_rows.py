@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 
-# Below this width or above this share of nonzero values, dense arithmetic is about as fast.
-MIN_WIDTH, MAX_DENSITY = 100, 0.1
 SKETCH_COLUMNS = 8
 
 
@@ -71,22 +68,6 @@ class SparseRows:
     def sketch(self) -> np.ndarray:
         """A few random mixtures of the columns, which are equal only for equal rows."""
         return self @ np.random.default_rng(0).normal(size=(self.shape[1], SKETCH_COLUMNS))
-
-
-def stored_width(data: Any) -> int | None:
-    """The float64 values that take as much room as a row, if the data had better stay sparse.
-
-    A Dask array is judged by its first rows of chunks.
-    """
-    if not sparse.issparse(da.utils.meta_from_array(data) if isinstance(data, da.Array) else data):
-        return None
-    if data.shape[1] < MIN_WIDTH:
-        return None
-    pieces = da.compute(*data.to_delayed()[0]) if isinstance(data, da.Array) else [data]
-    entries = sum(sparse.coo_array(piece).nnz for piece in pieces) / max(pieces[0].shape[0], 1)
-    if not pieces[0].shape[0] or entries > MAX_DENSITY * data.shape[1]:
-        return None
-    return int(1.5 * entries) + 1
 
 
 def not_finite(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -13,7 +13,6 @@ import xarray as xr
 import zarr
 from scipy import sparse
 
-from ..graph.sparse_rows import stored_width
 from ..stores.stored import from_zarr, guard_stores
 from .arrow import arrow_columns, is_arrow
 from .headings import Headings
@@ -22,6 +21,8 @@ from .values import ChunkReader, check_dtypes, fit_float32, holds_labels, object
 FRAMES = (pd.DataFrame, dd.DataFrame)
 SERIES = (pd.Series, dd.Series)
 LABELLED = (xr.DataArray, xr.Dataset)
+# Below this width or above this share of nonzero values, dense arithmetic is about as fast.
+MIN_SPARSE_WIDTH, MAX_DENSITY = 100, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ class Table:
 
     def staying_sparse(self) -> "Table":
         """If it is sparse, and that is cheaper."""
-        return replace(self, sparse_width=stored_width(self.parts[0].data))
+        return replace(self, sparse_width=_stored_width(self.parts[0].data))
 
     @property
     def headings(self) -> Headings:
@@ -155,6 +156,22 @@ def _as_array(data: Any, role: str) -> Any:
     if array.dtype == object and not np.ma.isMaskedArray(array) and not holds_labels(array):
         return objects_as_numbers(array, role)
     return array
+
+
+def _stored_width(data: Any) -> int | None:
+    """The float64 values that take as much room as a row, if the data had better stay sparse.
+
+    A Dask array is judged by its first rows of chunks.
+    """
+    if not sparse.issparse(da.utils.meta_from_array(data) if isinstance(data, da.Array) else data):
+        return None
+    if data.shape[1] < MIN_SPARSE_WIDTH:
+        return None
+    pieces = da.compute(*data.to_delayed()[0]) if isinstance(data, da.Array) else [data]
+    entries = sum(sparse.coo_array(piece).nnz for piece in pieces) / max(pieces[0].shape[0], 1)
+    if not pieces[0].shape[0] or entries > MAX_DENSITY * data.shape[1]:
+        return None
+    return int(1.5 * entries) + 1
 
 
 def _refuse_shape(shape: tuple[Any, ...]) -> None:
