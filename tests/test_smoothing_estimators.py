@@ -184,17 +184,17 @@ def test_predictions_are_good_inside_the_data_and_bounded_outside(cls):
     assert np.corrcoef(far[:2_000], new_y)[0, 1] > 0.6
 
 
-def test_estimated_variances_come_close_to_the_true_ones():
-    kinds = {"true": datasets.example2_variance, **{k: k for k in ("auto", "kernel", "constant")}}
-    distances = dict.fromkeys(kinds, 0)
-    for seed in range(4):
+@pytest.mark.parametrize(
+    ("variance", "rival", "ratio", "n_draws"),
+    [("auto", datasets.example2_variance, 1.1, 20), ("kernel", "constant", 0.85, 12)],
+)
+def test_estimated_variances_come_close_to_the_true_ones(variance, rival, ratio, n_draws):
+    distances = np.zeros(2)
+    for seed in range(n_draws):
         X, y, truth = datasets.make_example2(4_000, n_features=8, random_state=seed)
-        for name, variance in kinds.items():
-            distances[name] += subspace_distance(
-                SemiparametricSDR(2, variance=variance).fit(X, y), truth
-            )
-    assert distances["auto"] < 1.1 * distances["true"]
-    assert distances["kernel"] < 0.85 * distances["constant"]
+        fits = (SemiparametricSDR(2, variance=kind).fit(X, y) for kind in (variance, rival))
+        distances += [subspace_distance(fit, truth) for fit in fits]
+    assert distances[0] < ratio * distances[1]
 
 
 def test_weights_are_dropped_where_residuals_hold_lack_of_fit():

@@ -165,15 +165,16 @@ DEPENDENT = {
 
 @pytest.mark.parametrize("kind", DEPENDENT)
 def test_dependent_rows_are_named_and_give_no_false_signal_or_precision(kind):
-    (make, words), z, found = DEPENDENT[kind], [], []
+    (make, words), stderrs, found = DEPENDENT[kind], [], []
     for rng in seeds(6):
         X, noise = make(rng)
         found.append(SemiparametricSDR().fit(X, noise).n_components_)
         model = SemiparametricSDR().fit(X, X[:, 0] - X[:, 1] + noise)
         assert words in model.units_ and model.n_components_ == 1
-        z.append(errors_in_stderrs(model, [1, -1, 0, 0]))
+        stderrs.append(model.summary(anchors=[0]).stderr)
     assert sum(found) <= 1
-    assert 0.6 < np.sqrt(np.mean(np.square(z))) < 1.4  # over 2 if they counted as independent
+    # Each kind is worth about 400 independent rows. Counting them all would halve the errors.
+    assert_allclose(np.mean(stderrs, axis=0), np.sqrt(np.array([2, 1, 1]) / 400), rtol=0.2)
 
 
 @pytest.mark.parametrize("dims", [("time", "site"), ("site", "time")])
