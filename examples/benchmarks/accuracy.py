@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import r_peers
 import real_data
-from harness import mean_and_error, print_table, repeat, run, simulate
+from harness import draws, mean_and_error, print_table, repeat, run, simulate
 from models import MANY_INDICES, MODELS
 
 from dasksdr import MAVE, SemiparametricSDR
@@ -35,7 +35,7 @@ def examples() -> None:
     cases = [("example2", 2_500, 200), ("example1", 2_500, 200)]
     cases += [("example2", 1_000_000, 10), ("example1", 1_000_000, 10)]
     rows = (
-        [name, f"{n:,}", count]
+        [name, f"{n:,}", draws(count)]
         + [mean_and_error(repeat(distance, count, name, n, solver=solver)) for solver in SOLVERS]
         for name, n, count in cases
     )
@@ -61,7 +61,7 @@ def other_models() -> None:
             yield ["mean", "", "", "", *(f"{ratio:.2f}" for ratio in np.mean(ratios, axis=0))]
 
     header = ["Model", "d", "Distance", "R MAVE", "Ratio, newton", "Ratio, cayley"]
-    print_table("Other models, N = 2,000, the same 20 draws", header, rows())
+    print_table("Other models, N = 2,000, the same draws", header, rows())
 
 
 def many_fit(seed: int, name: str) -> list[float]:

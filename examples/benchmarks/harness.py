@@ -34,9 +34,14 @@ def selected(names: Iterable[str]) -> list[str]:
     return [name for name in names if not only or name in only]
 
 
+def draws(count: int) -> int:
+    """How many of the usual `count` draws --share leaves."""
+    return max(2, round(count * draws_share))
+
+
 def repeat(draw: Callable[..., Any], count: int, *args: Any, **kwargs: Any) -> np.ndarray:
     """`draw(seed, ...)` for seeds from 0, on all cores, as an array with a row for each."""
-    seeds = range(max(2, round(count * draws_share)))
+    seeds = range(draws(count))
     quietly = functools.partial(_without_warnings, draw)
     return np.array(Parallel(n_jobs=-1)(delayed(quietly)(seed, *args, **kwargs) for seed in seeds))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import r_peers
-from harness import mean_and_error, print_table, repeat, run, simulate
+from harness import draws, mean_and_error, print_table, repeat, run, simulate
 from models import MODELS, spread_only_direction
 
 from dasksdr import SemiparametricSDR
@@ -81,7 +81,7 @@ def coverage() -> None:
     cases = [(name, 2_500, 200) for name in ("example1", "example2", "model20", "model21")]
     cases += [(name, 5_000, 200) for name in OWN_MODELS] + [("example2", 1_000_000, 60)]
     rows = (
-        [name, f"{n:,}", count, *_percentages(repeat(independent_rows, count, name, n))]
+        [name, f"{n:,}", draws(count), *_percentages(repeat(independent_rows, count, name, n))]
         for name, n, count in cases
     )
     header = ["Model", "N", "Draws", "95% intervals cover, %", "5% tests reject, %"]
@@ -95,7 +95,7 @@ def clusters() -> None:
         for use_groups in (True, False)
     )
     header = ["Model", "groups given", "95% intervals cover, %", "5% tests reject, %"]
-    print_table("50 clusters, N = 5,000, 200 draws", header, rows)
+    print_table("50 clusters, N = 5,000", header, rows)
 
 
 def spread_fit(seed: int, subspace: str) -> tuple[int, float]:

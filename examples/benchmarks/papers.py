@@ -74,7 +74,7 @@ def zhu_xu_zhu() -> None:
                 yield [*case, "true" if weighted else "constant", first, *cells]
 
     header = ["Model", "Algorithm", "Weights", "Pooled", "(500, 5)", "(250, 10)", "(100, 25)"]
-    print_table("Zhu, Xu and Zhu, Table 1: ours, 40 draws / theirs", header, rows())
+    print_table("Zhu, Xu and Zhu, Table 1: ours / theirs", header, rows())
 
 
 def ma_draw(seed: int, name: str, n: int, **options: Any) -> tuple[float, float]:
@@ -101,7 +101,7 @@ def ma_jiang_ku() -> None:
         "Alternating distance",
         "Alternating trace",
     ]
-    print_table("Ma, Jiang and Ku, Tables 1 and 2: ours, 400 draws / theirs", header, rows())
+    print_table("Ma, Jiang and Ku, Tables 1 and 2: ours / theirs", header, rows())
 
 
 def penalty_parameter() -> None:
@@ -113,7 +113,7 @@ def penalty_parameter() -> None:
         ]
         for i, rho in enumerate(RHOS)
     )
-    print_table("Ma, Jiang and Ku, Table 3: ours, 200 draws / theirs", ["ρ", *MA_BY_RHO], rows)
+    print_table("Ma, Jiang and Ku, Table 3: ours / theirs", ["ρ", *MA_BY_RHO], rows)
 
 
 if __name__ == "__main__":
