@@ -120,6 +120,14 @@ def test_the_pilot_follows_the_weights(small_pilot):
     assert subspace_distance(model, np.eye(4)[[1]]) < 0.08
 
 
+def test_the_few_rows_that_hold_the_weight_choose_the_model():
+    rng = np.random.default_rng(0)
+    X, heavy = rng.normal(size=(30_000, 5)), rng.random(30_000) < 0.015
+    y = np.where(heavy, X[:, 0] ** 2 + np.sin(2 * X[:, 1]), X[:, 2] ** 2)
+    model = SemiparametricSDR().fit(X, y + 0.3 * rng.normal(size=len(X)), np.where(heavy, 1, 1e-6))
+    assert subspace_distance(model, np.eye(5)[:2]) < 0.1
+
+
 @pytest.mark.parametrize("true_d", [0, 1])
 def test_a_dimension_forced_beyond_the_evidence_has_infinite_intervals_and_quiet_tests(true_d):
     p_values = []

@@ -59,6 +59,7 @@ class Problem:
     loading_precision: np.ndarray | None = None  # (q, q) on the directions of a curved link
     caution: float = 1.0  # the penalty is chosen as if the link were this many times weaker
     design_effect: float = 1.0  # how many times the variance of a score is that of independent rows
+    weight_effect: float = 1.0  # the same for sampling weights, against equal ones
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -76,6 +77,11 @@ class Problem:
             return self
         effect = 1 + (self.design_effect - 1) * n / len(self)  # fewer rows share a unit
         return replace(self, sample=self.sample.take(slice(n)), design_effect=effect)
+
+    def rows_worth(self, n: int) -> int:
+        """How many rows tell as much as n of equal weight, by Kish's formula."""
+        weight = self.sample.weight
+        return round(n * len(weight) * (weight @ weight) / weight.sum() ** 2)
 
     def with_sample(self, sample: Sample) -> "Problem":
         return replace(self, sample=sample)
@@ -117,7 +123,15 @@ class Problem:
             squares = [(_sum_of_squares(units, part), np.vdot(part, part)) for part in scores]
             within, alone = np.sum(squares, axis=0)
             effect = max(within / (alone + 1e-300), 1.0)
-        return replace(self, sample=replace(sample, units=units), design_effect=effect)
+        # Weights that are inverse variances have no effect; those of a survey have Kish's.
+        noise = np.square(residual).sum(axis=0)
+        modelled = np.sum(noise / (sample.weight + 1e-300)) + 1e-300
+        return replace(
+            self,
+            sample=replace(sample, units=units),
+            design_effect=effect,
+            weight_effect=max(noise.sum() / modelled, 1.0),
+        )
 
     def residual(self, parameters: Parameters) -> np.ndarray:
         return self.working(self.eta(parameters)).residual
@@ -180,7 +194,7 @@ class Problem:
             used = (at.freedom.sum() + at.parameters.directions.size) / self.n_outputs
             dispersion *= np.clip(1 - gain / (sums.deviance + 1e-300), 1e-6, 1)
             dispersion /= max(1 - used / sums.rows, 0.25)
-        return max(dispersion, MIN_DISPERSION) * self.design_effect
+        return max(dispersion, MIN_DISPERSION) * self.design_effect * self.weight_effect
 
 
 def _sum_of_squares(units: np.ndarray, values: np.ndarray) -> float:

@@ -95,7 +95,8 @@ class Folds:
         # Capping them looks only at the predictions, so the comparison stays fair.
         gap = ((smaller - larger) * (mean(smaller) - mean(larger))).sum(axis=0)
         gap = np.abs(gap) * sample.weight + 1e-300
-        capped = gains * np.minimum(np.quantile(gap, UNCAPPED) / gap, 1)
+        cap = np.quantile(gap, UNCAPPED, weights=sample.weight, method="inverted_cdf")
+        capped = gains * np.minimum(cap / gap, 1)
         if sample.units is not None:
             capped = np.bincount(pd.factorize(sample.units)[0], capped)
         stderr = np.sqrt(len(capped)) * capped.std() + 1e-12 * len(sample)

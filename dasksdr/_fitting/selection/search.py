@@ -50,7 +50,7 @@ class Optimum(NamedTuple):
 
 def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
     """Polished starts for d directions, the best first. `base` is a model with no more."""
-    n, known = max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features), None
+    n, known = problem.rows_worth(max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features)), None
     real = base  # the most directions that are beyond doubt, which more rows need not find again
     while True:
         head, below = problem.head(n), real

@@ -121,7 +121,12 @@ def with_units_of(old: Prepared, new: Prepared) -> Prepared:
     sample = replace(new.problem.sample, units=units)
     return replace(
         new,
-        problem=replace(new.problem, sample=sample, design_effect=old.problem.design_effect),
+        problem=replace(
+            new.problem,
+            sample=sample,
+            design_effect=old.problem.design_effect,
+            weight_effect=old.problem.weight_effect,
+        ),
         standardise=replace(new.standardise, units=old.standardise.units),
     )
 
