@@ -10,9 +10,10 @@ from scipy.special import chdtrc
 from ..._blocks.predictor import Parameters
 from ..._solvers.lasso import Chart, LassoStep, Penalty
 from ..._solvers.quadratic import polar
+from ..errors.sandwich import inverse_factor, sandwich, spread_in_memory
 from ..index.plan import Tuned
 from ..index.preparation import Prepared
-from ..index.problem import State
+from ..index.problem import Problem, State
 from ..selection.smoothness import ROUGH, retune
 from .screening import Screener
 
@@ -83,19 +84,31 @@ def _variance_ratios(screener: Screener, tuned: Tuned, chart: Chart) -> np.ndarr
     fitted, units = problem.fitted(state.parameters), problem.sample.units
     own = np.linalg.solve(chart.root.T, problem.sample.x)  # each column less the others
     pulls = np.einsum("kn,kdn->dn", fitted.working.residual, fitted.gradient)
-    information = np.einsum("kn,kdn,kdn->n", fitted.working.weight, *2 * [fitted.gradient])
 
     def per_feature(values: np.ndarray) -> np.ndarray:
         return np.bincount(chart.feature_of, values) + 1e-300
 
-    alone = per_feature(own**2 @ np.square(pulls).sum(axis=0))
-    expected = per_feature(own**2 @ information) * state.dispersion / problem.design_effect
-    ratios = np.maximum(alone / expected, 1)
+    robust, modelled = map(per_feature, _variances(problem, state, chart))
+    ratios = np.maximum(robust / modelled, 1)
     if units is None:
         return ratios
+    alone = per_feature(own**2 @ np.square(pulls).sum(axis=0))
     together = per_feature(
         np.array([sum(np.square(np.bincount(units, x * f)).sum() for f in pulls) for x in own])
     )
     growth = screener.found.n_samples / len(problem)  # more rows share a unit
     effects = 1 + np.maximum(together / alone - 1, 0) * growth
     return ratios * effects / (1 + (problem.design_effect - 1) * growth)
+
+
+def _variances(problem: Problem, state: State, chart: Chart) -> list[np.ndarray]:
+    """Of each column's loadings for independent rows: by the sandwich, and by the model."""
+    point, inverse = state.parameters, np.linalg.inv(chart.root)
+    state = state._replace(dispersion=state.dispersion / problem.design_effect)
+    rows = problem.with_sample(replace(problem.sample, units=None))
+    at, (d, q) = state.evaluation(point, rows.sums(point)), point.directions.shape
+    root = inverse_factor(at, at.expected, at.outside)
+    robust = sandwich(at, spread_in_memory(rows, at, point), at.outside)
+    blocks = (c[-d * q :, -d * q :] for c in (robust, root.T @ root * at.dispersion))
+    summed = (np.einsum("aiaj->ij", block.reshape(d, q, d, q)) for block in blocks)
+    return [np.einsum("ij,ij->j", inverse, block @ inverse) for block in summed]
