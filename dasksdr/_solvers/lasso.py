@@ -185,8 +185,9 @@ class LassoStep:
         criterion, alphas = misfit + supports @ self.costs, penalties / self.n_rows
         self.path = Path(alphas, np.array([self._anchored(b) for b in solutions]), criterion)
 
-        # Of equals, the last but one: it shrinks little, and the next group is not about to join.
-        best = np.flatnonzero(criterion == criterion.min())[-2:][0]
+        # Of equals, a late one: it shrinks little, and yet the next group is not about to join.
+        equals = np.flatnonzero(criterion == criterion.min())
+        best = equals[3 * (len(equals) - 1) // 4] if equals[0] else 0
         self.alpha, self.kept = float(alphas[best]), supports[best]
         # What the groups left out explain, beyond what as many useless ones would.
         self.left_over = misfit[best] - np.diff(self.starts) @ ~self.kept

@@ -88,11 +88,15 @@ def _variance_ratios(screener: Screener, tuned: Tuned, chart: Chart) -> np.ndarr
     def per_feature(values: np.ndarray) -> np.ndarray:
         return np.bincount(chart.feature_of, values) + 1e-300
 
+    alone = per_feature(own**2 @ np.square(pulls).sum(axis=0))
+    information = np.einsum("kn,kdn,kdn->n", fitted.working.weight, *2 * [fitted.gradient])
+    expected = per_feature(own**2 @ information) * state.dispersion / problem.design_effect
     robust, modelled = map(per_feature, _variances(problem, state, chart))
-    ratios = np.maximum(robust / modelled, 1)
+    # The sandwich allows for the rows' leverages, which fade as more rows join them.
+    share = len(problem) / screener.found.n_samples
+    ratios = np.maximum((robust / modelled) ** share * (alone / expected) ** (1 - share), 1)
     if units is None:
         return ratios
-    alone = per_feature(own**2 @ np.square(pulls).sum(axis=0))
     together = per_feature(
         np.array([sum(np.square(np.bincount(units, x * f)).sum() for f in pulls) for x in own])
     )
