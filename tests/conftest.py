@@ -86,4 +86,4 @@ def count_computes():
 def small_pilot(monkeypatch):
     """A pilot of 2,000 rows, so that a small table takes the path of a large one."""
     monkeypatch.setattr("dasksdr._fitting.survey.pilot.PILOT_ROWS", 2_000)
-    monkeypatch.setattr("dasksdr._fitting.selection.choice.LADDER_ROWS", 1_000)
+    monkeypatch.setattr("dasksdr._fitting.stages.choice.LADDER_ROWS", 1_000)

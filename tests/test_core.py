@@ -23,9 +23,9 @@ from dasksdr._blocks.predictor import TILE_ROWS, Design, Parameters, Sample, til
 from dasksdr._blocks.reading import Round
 from dasksdr._blocks.spread import UnitScores, row_meat
 from dasksdr._blocks.sums import Likelihood
-from dasksdr._fitting.index import plan
-from dasksdr._fitting.index.one_step import thinning_for
 from dasksdr._fitting.index.problem import Problem
+from dasksdr._fitting.stages import plan
+from dasksdr._fitting.stages.one_step import thinning_for
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 

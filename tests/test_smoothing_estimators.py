@@ -16,7 +16,7 @@ from dasksdr import (
     SparseSemiparametricSDR,
     datasets,
 )
-from dasksdr._fitting.index.per_chunk import ChunkRound
+from dasksdr._fitting.stages.per_chunk import ChunkRound
 from dasksdr.metrics import subspace_distance
 
 each_estimator = pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from dasksdr import RedundantFeatureWarning, SparseSemiparametricSDR
-from dasksdr._blocks.moments import Range, moments
+from dasksdr._blocks.moments import Extremes, moments
 from dasksdr._data.graph.sparse_rows import SparseRows
 from dasksdr._data.inputs.containers import as_rows
 from dasksdr._fitting.survey import pilot
@@ -45,7 +45,7 @@ def test_moments_and_ranges_are_those_of_the_dense_rows():
     found, expected = (moments(values, weight, diagonal=True) for values in (rows, X))
     assert_allclose(found.mean, expected.mean, rtol=1e-12)
     assert_allclose(found.scatter, expected.scatter, rtol=1e-9)
-    assert_array_equal(Range.of(rows), Range.of(X))
+    assert_array_equal(Extremes.of(rows), Extremes.of(X))
 
 
 @pytest.mark.parametrize("n_true", [3, 100])

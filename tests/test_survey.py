@@ -63,7 +63,7 @@ def test_unusable_rows_are_left_out_everywhere():
     usable = np.r_[55:60, 63:199]
     found = run(X, y, w, groups, missing="drop", chunks=25)
     assert (found.n_samples, found.n_dropped, found.first_chunk) == (len(usable), 53, 2)
-    assert found.pilot_is_everything
+    assert len(found.pilot) == found.n_samples
     assert len(found.pilot.groups) == len(found.pilot.weight) == len(usable)
     np.testing.assert_array_equal(found.pilot.X, X[usable])
     np.testing.assert_array_equal(found.rows.reduce(lambda b: b.X, np.vstack, name="X"), X[usable])
@@ -103,7 +103,7 @@ def test_the_pilot_depends_on_the_seed_but_not_on_chunking_or_periods():
     X = y[:, None] % 4
     whole, chunked, other = run(X, y), run(X, y, chunks=77_777), run(X, y, seed=1)
     assert len(whole.pilot) == PILOT_ROWS
-    assert not whole.pilot_is_everything
+    assert len(whole.pilot) < whole.n_samples
     np.testing.assert_array_equal(whole.pilot.y, chunked.pilot.y)
     assert np.mean(whole.pilot.y == other.pilot.y) == pytest.approx(0.25, abs=0.01)
     assert whole.pilot.X.mean() == pytest.approx(1.5, abs=0.02)
@@ -115,7 +115,7 @@ def test_a_pilot_thinned_by_dropping_is_drawn_again(n_usable):
     y[n_usable:] = np.nan
     found = run(y[:, None], y, missing="drop")
     assert len(found.pilot) == pytest.approx(min(n_usable, PILOT_ROWS), rel=0.001)
-    assert found.pilot_is_everything == (n_usable <= PILOT_ROWS)
+    assert (len(found.pilot) == found.n_samples) == (n_usable <= PILOT_ROWS)
 
 
 def test_small_data_in_memory_are_the_pilot_without_a_copy():

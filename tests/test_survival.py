@@ -21,8 +21,8 @@ from dasksdr._blocks.hazards import Cohort, HazardLikelihood
 from dasksdr._blocks.predictor import Parameters, Sample
 from dasksdr._data.graph.block import Block
 from dasksdr._fitting.censoring import concordance
-from dasksdr._fitting.censoring.cells import set_clock
 from dasksdr._fitting.censoring.cohort import CohortProblem
+from dasksdr._fitting.index.time_cells import set_clock
 from dasksdr._fitting.survey import pilot
 from dasksdr.metrics import subspace_distance
 

@@ -198,7 +198,7 @@ def test_dependence_along_the_time_axis_of_a_cube(dims):
 
 
 def test_dependence_that_the_pilot_is_too_thin_to_show(small_pilot, monkeypatch):
-    monkeypatch.setattr("dasksdr._fitting.index.rounds.MIN_RUN", 400)
+    monkeypatch.setattr("dasksdr._fitting.stages.rounds.MIN_RUN", 400)
     values = series(np.random.default_rng(0), 200_000, 4)
     model = SemiparametricSDR(1).fit(values[:, 1:], values[:, 1] + values[:, 0])
     assert "neighbouring rows" in model.units_

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 from dasksdr._blocks.units import Units
 from dasksdr._data.graph.block import Block
-from dasksdr._fitting.selection.units import (
+from dasksdr._fitting.selection.dependence import (
     _along,
     _neighbour_sums,
     find_units,

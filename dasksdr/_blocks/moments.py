@@ -45,14 +45,14 @@ class Moments:
         return bool(np.isfinite(self.scatter).all())
 
 
-class Range(NamedTuple):
+class Extremes(NamedTuple):
     """The least and the greatest value of each column."""
 
     least: np.ndarray
     greatest: np.ndarray
 
     @classmethod
-    def of(cls, X: np.ndarray) -> "Range | None":
+    def of(cls, X: np.ndarray) -> "Extremes | None":
         if not len(X):
             return None
         if isinstance(X, SparseRows):
@@ -65,7 +65,7 @@ class Range(NamedTuple):
         return cls(least, np.vstack([long.max(axis=0).reshape(-1, p), rest]).max(axis=0))
 
     @classmethod
-    def merge(cls, parts: list["Range"]) -> "Range":
+    def merge(cls, parts: list["Extremes"]) -> "Extremes":
         least, greatest = zip(*parts, strict=True)
         return cls(np.min(least, axis=0), np.max(greatest, axis=0))
 

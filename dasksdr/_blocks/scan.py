@@ -7,7 +7,7 @@ import numpy as np
 
 from .gram import MAX_ROWS, gram_of
 from .jit import In1, In2, Out2, kernel
-from .moments import Moments, Range, about_mean, moments, origin_of
+from .moments import Extremes, Moments, about_mean, moments, origin_of
 
 _TILE_VALUES = 2**15  # a tile stays in the second-level cache
 _MIN_TILE_ROWS = 512
@@ -19,7 +19,7 @@ class Scan(NamedTuple):
     """If the moments are not finite, the rest means nothing."""
 
     moments: Moments
-    range: Range | None
+    range: Extremes | None
     sums: np.ndarray | None  # (2, p) unweighted, times 1 and the multiplier, if they came free
 
 
@@ -42,7 +42,7 @@ def scan(
         or X.size <= _TILE_VALUES
         or total == 0
     ):
-        return Scan(moments(X, weight, diagonal=diagonal), Range.of(X), None)
+        return Scan(moments(X, weight, diagonal=diagonal), Extremes.of(X), None)
     size = min(n, max(_TILE_VALUES // p, _MIN_TILE_ROWS))
     origin, ones, buffer = origin_of(X), np.ones(size), np.empty(p * size)
     sums, gram = np.zeros((4, p)), np.zeros((p, p))
@@ -59,7 +59,7 @@ def scan(
             gram += gram_of(tile)
     _flip(extremes)
     squares = sums[3] if diagonal else gram if p > 1 else sums[3:]
-    return Scan(about_mean(total, origin, sums[2], squares), Range(*extremes), sums[:2])
+    return Scan(about_mean(total, origin, sums[2], squares), Extremes(*extremes), sums[:2])
 
 
 def _flip(values: np.ndarray) -> None:

@@ -12,9 +12,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.scoring import accuracy
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._fitting.wide.width import fit_at_any_width
 from .._model.model import Model

@@ -12,9 +12,9 @@ from sklearn.utils import check_array
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
 from .._data.graph.blas import single_threaded_blas
-from .._fitting.index.loop import Record, Stopping
-from .._fitting.index.plan import Fit
+from .._fitting.index.loop import Progress, Stopping
 from .._fitting.index.settings import Settings
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._solvers.anchors import identity_on, pivot_anchors
 from .base import BaseSDR
@@ -100,7 +100,7 @@ class IndexSDR(BaseSDR):
         stages = {"pilot": fit.pilot_rounds, "final": fit.rounds} if d else {}
         self.history_ = pd.DataFrame(
             [(stage, *record) for stage, records in stages.items() for record in records],
-            columns=["stage", *Record._fields],
+            columns=["stage", *Progress._fields],
         ).rename_axis("round")
         self.n_iter_ = len(fit.rounds) if d else 0
         self.stop_reason_, self.converged_ = fit.reason, fit.reason == "tol" or not d

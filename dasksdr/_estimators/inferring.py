@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks.families import FAMILIES
 from .._fitting.effects import average_effects
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._model.inference import Inference
 from .._model.model import Model

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from .._fitting.errors.residuals import summarise_noise
-from .._fitting.index.plan import Fit
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._model.bands import Band, ObservationBand
 from .inferring import InferringSDR

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._fitting.index.loop import Stopping
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.kernel.refinement import fit_kernel_model
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._solvers.admm import admm_step
 from .._solvers.newton import newton_step

@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.kernel.refinement import fit_kernel_model
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .regression import IndexRegressor
 

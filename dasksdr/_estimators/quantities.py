@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .intervals import IntervalSDR
 from .regression import IndexRegressor

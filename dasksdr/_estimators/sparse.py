@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._fitting.index.plan import Fit
 from .._fitting.index.settings import Settings
 from .._fitting.sparse.selecting import fit_sparse
+from .._fitting.stages.plan import Fit
 from .._fitting.survey.first_read import Survey
 from .._solvers.lasso import Penalty
 from .base import SelectsFeatures

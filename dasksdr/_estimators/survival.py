@@ -16,8 +16,8 @@ from .._data.inputs.censored import time_and_event
 from .._fitting.censoring.checks import check_cohort, check_width
 from .._fitting.censoring.cohort import prepare_cohort
 from .._fitting.censoring.concordance import concordance
-from .._fitting.index.plan import Fit, fit_index_model
 from .._fitting.index.settings import Settings
+from .._fitting.stages.plan import Fit, fit_index_model
 from .._fitting.survey.first_read import Survey
 from .._model.curves import period_edges, risk, survival
 from .._solvers.anchors import identity_on

@@ -31,6 +31,7 @@ class Inference:
     n_tested: int  # those whose loadings can be tested: the supported ones, and that of a GLM
     # Without what other optima and refits add, which widens intervals but leaves them bounded.
     sandwich: np.ndarray | None = None
+    rivals: np.ndarray | None = None  # (r, d, m) shifts to other optima, whose squares it includes
 
     def default_anchors(self, discrete: np.ndarray) -> np.ndarray:
         """The best-conditioned columns among those that clearly matter, continuous if possible."""
@@ -85,7 +86,12 @@ class Inference:
         """That these columns have no loadings."""
         d = max(self.n_tested, 1)
         loadings = self.estimate[:d, columns] * (self.n_tested > 0)
-        return wald_test(loadings, self.covariance[:d, columns][:, :, :d, columns], self.n_groups)
+        covariance = self.covariance[:d, columns][:, :, :d, columns]
+        for shift in () if self.rivals is None else self.rivals[:, :d, columns]:
+            # An optimum with still larger loadings casts no doubt on their being real.
+            if np.vdot(shift, loadings) > 0:
+                covariance = covariance - np.multiply.outer(shift, shift)
+        return wald_test(loadings, covariance, self.n_groups)
 
 
 def wald_test(values: np.ndarray, covariance: np.ndarray, n_units: int) -> tuple[float, int, float]:

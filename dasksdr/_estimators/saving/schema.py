@@ -110,7 +110,7 @@ def _text(kind: type, parse: Callable[[str], Any], write: Callable[[Any], str] =
     return Record(kind, "text", lambda text: parse(text), lambda value: (write(value),))
 
 
-_INFERENCE = "features scale estimate covariance n_groups n_supported n_tested sandwich"
+_INFERENCE = "features scale estimate covariance n_groups n_supported n_tested sandwich rivals"
 
 # A subclass stands before its parent.
 RECORDS = {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._blocks.moments import Range
+from ..._blocks.moments import Extremes
 from ..._blocks.pairs import binned_pairs, exact_pairs
 from ..._data.graph.block import Block
 from ..._data.graph.rows import Rows
@@ -22,7 +22,7 @@ N_BINS = 128
 
 class Scored(NamedTuple):
     faults: Faults
-    y_range: Range | None
+    y_range: Extremes | None
     n_between: int  # events that are neither 0 nor 1
     rows: list[np.ndarray]  # (4, n) time, event, risk and weight
 
@@ -66,7 +66,7 @@ def _sample(risk: Predict, share: float, block: Block) -> Scored:
     block = block if usable.all() else block.take(usable)
     drawn = block if share == 1 else block.take(lots(block, 0) < share)
     n_between = int(np.count_nonzero(block.y[:, 1] % 1))
-    return Scored(faults, Range.of(block.y), n_between, [_scored(risk, drawn)])
+    return Scored(faults, Extremes.of(block.y), n_between, [_scored(risk, drawn)])
 
 
 def _tabulate(risk: Predict, ends: np.ndarray, edges: np.ndarray, block: Block) -> np.ndarray:

@@ -16,10 +16,10 @@ from ..index.evaluation import Evaluation
 from ..index.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
+from ..selection.dependence import folds
 from ..selection.lack_of_fit import shows_lack_of_fit
+from ..selection.rival import Rival
 from ..selection.smoothness import settle
-from ..selection.units import folds
-from .loadings_covariance import Rival
 from .sandwich import MIN_CURVATURE, inverse_factor
 
 # Each row of this part of a Hadamard matrix splits eight folds in two.

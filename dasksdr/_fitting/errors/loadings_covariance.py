@@ -1,28 +1,12 @@
 """From the covariance of the parameters to that of the loadings."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..._model.inference import Inference
 from ..._model.model import Model
 from ..._solvers.quadratic import leading, polar
 from ..index.linalg import kron
-
-
-class Rival(NamedTuple):
-    """Other directions that fit about as well, so that other rows might have led to them."""
-
-    chosen: np.ndarray  # (d, q)
-    other: np.ndarray
-    chance: float
-    gap: np.ndarray | None = None  # (k, n) its η less the chosen one's
-
-    def shift(self, basis: np.ndarray) -> np.ndarray:
-        """The same move from a basis near the chosen one, which is unbounded at a right angle."""
-        chosen, other = polar(self.chosen), polar(self.other)
-        facing = other @ chosen.T + 1e-9 * np.eye(len(basis))
-        return basis @ chosen.T @ (np.linalg.solve(facing, other) - chosen)
+from ..selection.rival import Rival
 
 
 def loadings_inference(
@@ -52,6 +36,8 @@ def loadings_inference(
     sandwich = jacobian @ model.covariance @ jacobian.T + scaling
     shifts = np.reshape([np.sqrt(r.chance) * r.shift(basis) for r in rivals], (-1, d * q))
 
+    optima = [i for i, rival in enumerate(rivals) if rival.gap is not None]
+
     used = matrix.any(axis=0)
     features = model.coordinates.columns[used]
     to_columns = matrix[:, used] * scale[features]
@@ -69,4 +55,5 @@ def loadings_inference(
         n_supported,
         max(n_supported, point.is_flat),
         of_columns(sandwich) if rivals else None,
+        shifts.reshape(-1, d, q)[optima] @ to_columns if optima else None,
     )

@@ -1,1 +1,1 @@
-"""The fit of a multiple-index model: its plan, its loop and its rounds over the data."""
+"""A multiple-index model on rows in memory: its prior, its evaluation and the loop that fits it."""

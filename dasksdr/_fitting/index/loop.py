@@ -42,7 +42,7 @@ class Evaluated(Protocol):
 E = TypeVar("E", bound=Evaluated)
 
 
-class Record(NamedTuple):
+class Progress(NamedTuple):
     n_rows: int
     loss: float
     step: float  # the step proposed after this round, in standard errors
@@ -55,7 +55,7 @@ class Stopping(NamedTuple):
     tol: float
     in_standard_errors: bool = True  # or else as a distance between projections
 
-    def reason(self, rounds: list[Record], contraction: float) -> str | None:
+    def reason(self, rounds: list[Progress], contraction: float) -> str | None:
         """Why to stop after the last step, given the share of it that will still be left."""
         size = rounds[-1].step if self.in_standard_errors else rounds[-1].distance
         if size * contraction <= self.tol:
@@ -84,7 +84,7 @@ class Descent(Generic[E]):
     point: Any  # after the final step
     last: E  # the accepted evaluation that the final step started from
     reason: str  # why it stopped: "tol", "max_iter", or "stalled" if no step lowered the loss
-    rounds: list[Record]
+    rounds: list[Progress]
 
     @property
     def converged(self) -> bool:
@@ -92,7 +92,7 @@ class Descent(Generic[E]):
 
 
 def descend(
-    evaluate: Callable[[Any, E | None, list[Record]], E],
+    evaluate: Callable[[Any, E | None, list[Progress]], E],
     step: Step,
     start: Any,
     stopping: Stopping,
@@ -103,7 +103,7 @@ def descend(
     `evaluate` takes a point, the evaluation that the step to it came from, and the rounds so far.
     `contraction` measures the share of the first step that will be left, which can save a round.
     """
-    rounds: list[Record] = []
+    rounds: list[Progress] = []
     current = latest = evaluate(start, None, rounds)
     secants: list[tuple[np.ndarray, np.ndarray]] = []
     damping = Damping()
@@ -113,7 +113,7 @@ def descend(
         change, move = model.tangent(basis - model.basis), current.move(basis, damping.length)
         size = max(model.standard_errors(change), move.size)
         distance, n_rows = np.sqrt(2) * np.linalg.norm(change), latest.n_rows
-        rounds.append(Record(n_rows, latest.loss / n_rows, size, distance, latest is current))
+        rounds.append(Progress(n_rows, latest.loss / n_rows, size, distance, latest is current))
 
         # A damped step is short whether or not the optimum is near. Only one that has had to be
         # cut far below the tolerance shows that no step can gain.
@@ -144,7 +144,7 @@ def descend(
         current = latest if accepted else current
 
 
-def _observed_contraction(rounds: list[Record]) -> float:
+def _observed_contraction(rounds: list[Progress]) -> float:
     """Steps that shrink geometrically tell how much will be left after the last one."""
     rate = rounds[-1].step / rounds[-2].step if len(rounds) > 1 and rounds[-2].step else 1.0
     return rate / (1 - rate) if rate < 0.5 else 1.0

@@ -12,7 +12,7 @@ from ..._blocks.sums import Likelihood, Sums, running_total
 from ..._solvers.newton import newton_step
 from ..._solvers.quadratic import Step
 from .evaluation import Evaluation
-from .loop import Descent, Record, Stopping, descend
+from .loop import Descent, Progress, Stopping, descend
 from .prior import Prior
 
 # Residuals this small against y's spread are rounding error, not noise.
@@ -172,7 +172,7 @@ class Problem:
     def descend(
         self, state: State, stopping: Stopping, step: Step = newton_step, exact: bool = False
     ) -> Descent[Evaluation]:
-        def evaluate(at: Parameters, last: Evaluation | None, rounds: list[Record]) -> Evaluation:
+        def evaluate(at: Parameters, last: Evaluation | None, rounds: list[Progress]) -> Evaluation:
             needed = exact or is_slow(rounds) or (last and last.sums.bending is not None)
             if last and exact and rounds[-1].step < SHORT:
                 # After a short step, the score alone may show that no other is needed.
@@ -201,6 +201,6 @@ def _sum_of_squares(units: np.ndarray, values: np.ndarray) -> float:
     return sum(np.square(np.bincount(units, row)).sum() for row in values)
 
 
-def is_slow(rounds: list[Record]) -> bool:
+def is_slow(rounds: list[Progress]) -> bool:
     """Far from the optimum, the exact Hessian is no help."""
     return len(rounds) > 1 and SLOW * rounds[-2].step < rounds[-1].step < 5

@@ -8,10 +8,10 @@ from ..._blocks.families import FAMILIES
 from ..._blocks.moments import moments
 from ..._blocks.outcome import Outcome
 from ..._solvers.quadratic import leading
-from ..censoring.cells import set_clock
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
 from .settings import Settings
+from .time_cells import set_clock
 
 # The central subspace is the mean subspace of ramps between these quantiles of y.
 RAMP_QUANTILES = np.array([0.01, 0.1, 0.25, 0.42, 0.58, 0.75, 0.9, 0.99])

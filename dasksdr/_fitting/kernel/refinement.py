@@ -12,14 +12,14 @@ from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.spread import Range, Spread, spread_of
 from ..._blocks.sums import running_total
 from ..._model.model import Model
-from ..index.loop import Record, Stopping
-from ..index.plan import Fit, conclude, limits_of, take_rounds, tune, with_rounded_knots
+from ..index.loop import Progress, Stopping
 from ..index.preparation import prepare
 from ..index.problem import Problem, State
-from ..index.rounds import PILOT_TOL
 from ..index.settings import Settings
-from ..selection.choice import choose_model
 from ..selection.smoothness import retune
+from ..stages.choice import choose_model
+from ..stages.plan import Fit, conclude, limits_of, take_rounds, tune, with_rounded_knots
+from ..stages.rounds import PILOT_TOL
 from ..survey.first_read import Survey
 from .methods import LocalFits
 from .smoothing import Method, Smoothing, turned
@@ -37,7 +37,7 @@ def fit_kernel_model(found: Survey, settings: Settings, method: Method) -> Fit:
     standardise, state = prepared.standardise, tuned.state
     pilot = replace(prepared.problem, likelihood=tuned.reader.tuning.likelihood)
     smoothing = Smoothing.tuned(method, settings, state, pilot, choice.n_rows)
-    pilot_rounds: list[Record] = []
+    pilot_rounds: list[Progress] = []
     if len(pilot) == found.n_samples:
         descent = smoothing.on_pilot(settings.stopping)
         point = _refitted(pilot, state, turned(state, descent.point))

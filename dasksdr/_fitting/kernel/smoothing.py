@@ -15,10 +15,10 @@ from ..._blocks.predictor import Parameters, Sample
 from ..._blocks.spread import Range
 from ..._solvers.quadratic import Quadratic, polar
 from ..index.linalg import complement, kron
-from ..index.loop import Descent, Move, Record, Stopping, descend
-from ..index.plan import FLAT_BANDWIDTH
+from ..index.loop import Descent, Move, Progress, Stopping, descend
 from ..index.problem import Problem, State
 from ..index.settings import Settings
+from ..stages.plan import FLAT_BANDWIDTH
 from ..survey.first_read import Survey
 from .methods import LocalFits, mave_hessian, mave_score, opg_equations
 from .window import Window, cross_validate, max_nodes, shaped
@@ -103,7 +103,7 @@ class Smoothing:
         standardise = replace(standardise, fitted_weights=self.bound if self.bound.binds else None)
         halves = [pilot.sample.take(rows) for rows in np.s_[: len(pilot) // 2, len(pilot) // 2 :]]
 
-        def evaluate(basis: np.ndarray, _: Smoothed | None, rounds: list[Record]) -> Smoothed:
+        def evaluate(basis: np.ndarray, _: Smoothed | None, rounds: list[Progress]) -> Smoothed:
             self.settings.announce(f"round {len(rounds) + 1}")
             binning, axes = self._binning(grid, basis), turned(self.state, basis).directions
             read: Any = found.rows.reduce(BinningRound(standardise, binning, axes), name="round")

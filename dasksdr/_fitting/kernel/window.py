@@ -9,9 +9,9 @@ from ..._blocks.kernel.binning import Binning
 from ..._blocks.kernel.grid import Extent
 from ..._blocks.kernel.planes import Products
 from ..._solvers.quadratic import leading
-from ..index.plan import FLAT_BANDWIDTH
 from ..index.problem import Problem
 from ..selection.held_out import Folds
+from ..stages.plan import FLAT_BANDWIDTH
 
 SEARCH_FACTOR = 1.5
 # The kernel is at most this many times longer than wide. More would blur interactions away.

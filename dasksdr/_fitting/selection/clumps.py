@@ -7,8 +7,8 @@ within each it may follow any direction that chance favours.
 import numpy as np
 
 from ..._solvers.quadratic import polar
-from ..errors.loadings_covariance import Rival
 from ..index.problem import Problem, State
+from .rival import Rival
 
 # Clumps this many of their own standard deviations apart share hardly any rows.
 APART = 3.5

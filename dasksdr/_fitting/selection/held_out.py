@@ -16,7 +16,7 @@ from ..._model.model import Limits
 from ..._solvers.newton import newton_step
 from ..index.evaluation import Evaluation
 from ..index.problem import Problem, State
-from .units import folds
+from .dependence import folds
 
 N_FOLDS = 8
 # In a comparison, the rows on which two models part most count as if they were at this quantile.

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors.loadings_covariance import Rival
 from ..index.problem import Problem, State
 from .flat import SCORE_LEVEL, ScoreTest, max_rank, of_rank
 from .held_out import Comparison, Folds, Refits
+from .rival import Rival
 from .search import (
     MAX_DIRECT,
     Optimum,

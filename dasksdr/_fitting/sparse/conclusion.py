@@ -12,9 +12,9 @@ from ..._solvers.lasso import Chart, LassoStep, Path, Penalty
 from ..._solvers.quadratic import polar
 from ..errors.loadings_covariance import loadings_inference
 from ..index.linalg import kron
-from ..index.plan import Fit, Tuned, conclude
 from ..index.preparation import Prepared
-from ..index.rounds import Finished
+from ..stages.plan import Fit, Tuned, conclude
+from ..stages.rounds import Finished
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
 from .step import onto, whitening

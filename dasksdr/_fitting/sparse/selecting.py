@@ -12,9 +12,9 @@ import numpy as np
 
 from ..._blocks.screen_sums import RoundScreen, Scores
 from ..._solvers.lasso import LassoStep, Penalty
-from ..index.plan import Tuned, take_rounds, tune
-from ..index.rounds import Finished
 from ..index.settings import Settings
+from ..stages.plan import Tuned, take_rounds, tune
+from ..stages.rounds import Finished
 from ..survey.first_read import Survey
 from .conclusion import SparseFit, conclude_sparse, given_columns
 from .engine import Solved

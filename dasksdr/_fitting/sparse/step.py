@@ -11,10 +11,10 @@ from ..._blocks.predictor import Parameters
 from ..._solvers.lasso import Chart, LassoStep, Penalty
 from ..._solvers.quadratic import polar
 from ..errors.sandwich import inverse_factor, sandwich, spread_in_memory
-from ..index.plan import Tuned
 from ..index.preparation import Prepared
 from ..index.problem import Problem, State
 from ..selection.smoothness import ROUGH, retune
+from ..stages.plan import Tuned
 from .screening import Screener
 
 FALSE_ENTRIES = 0.01  # expected in a fit

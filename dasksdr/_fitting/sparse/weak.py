@@ -17,14 +17,14 @@ from ..._solvers.lasso import LassoStep, Path, Penalty
 from ..._solvers.newton import newton_step
 from ..index.linalg import cholesky, solve
 from ..index.loop import Stopping
-from ..index.plan import Tuned, conclude
 from ..index.preparation import Prepared, prepare
 from ..index.problem import Problem
-from ..index.rounds import Finished, Reader
 from ..index.settings import Settings
-from ..selection.choice import Choice
 from ..selection.flat import as_controls, fit_glm, fit_null, score_test
 from ..selection.ladder import MIN_GAIN, Ladder
+from ..stages.choice import Choice
+from ..stages.plan import Tuned, conclude
+from ..stages.rounds import Finished, Reader
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale
 from .conclusion import SparseFit

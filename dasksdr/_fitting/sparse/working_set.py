@@ -8,9 +8,9 @@ import numpy as np
 
 from ..index.preparation import Prepared, prepare
 from ..index.problem import State
-from ..selection.choice import Choice, choose_model
 from ..selection.flat import SCORE_LEVEL
 from ..selection.smoothness import settle
+from ..stages.choice import Choice, choose_model
 from .engine import Engine, Solved
 from .screening import FALSE_ENTRIES, Given, Screener, Statistics
 

@@ -18,7 +18,7 @@ from ..._blocks.units import Units
 from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..._data.graph.reduction import add_up
-from ..selection.units import find_units
+from ..selection.dependence import find_units
 from ..survey.first_read import Survey
 from ..survey.whitening import Whitening, feature_scale
 from .null_law import RankTest

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._blocks.moments import Moments, Range
+from ..._blocks.moments import Extremes, Moments
 from ..._blocks.scan import Scan, scan
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import ColumnSums
@@ -27,8 +27,8 @@ class Findings(NamedTuple):
 
     X: LevelMoments
     y: Moments
-    X_range: Range | None
-    y_range: Range | None
+    X_range: Extremes | None
+    y_range: Extremes | None
     levels: dict[int, Levels]
     faults: Faults
     sums: ColumnSums | None
@@ -113,7 +113,7 @@ class Inspector:
             "Pass one column of labels."
             if self.classes
             else "Use SDRClassifier, SIR, SAVE or LassoSIR for classes, give two classes as "
-            "y == 'yes', or convert categories that are numbers with .astype(float)."
+            "y == label, or convert categories that are numbers with .astype(float)."
         )
         raise ValueError(
             f"y must hold numbers here, but {'it' if place == 'y' else place} has labels such as "

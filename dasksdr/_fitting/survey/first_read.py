@@ -44,7 +44,6 @@ class Survey:
     y_range: np.ndarray  # (2, k) least and greatest
     first_chunk: int  # the first block with usable rows
     pilot: Block  # in the order of the data; with weights of its own if rows were drawn unevenly
-    pilot_is_everything: bool
     encoding: Encoding
     classes: np.ndarray | None  # sorted; y holds positions among them
     class_weights: np.ndarray | None  # the total weight of each
@@ -139,7 +138,6 @@ def survey(
         y_range=y_range,
         first_chunk=int(rows.chunks_of(np.array(found.first_rows)).min()),
         pilot=pilot,
-        pilot_is_everything=len(pilot) == n_samples,
         encoding=encoding,
         classes=labels,
         class_weights=class_weights,

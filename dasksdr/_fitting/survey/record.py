@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._blocks.moments import Moments, Range
+from ..._blocks.moments import Extremes, Moments
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import ColumnSums, Fingerprint
 from ..._data.graph.rows import Rows
@@ -173,8 +173,8 @@ class StoredFindings:
         return Findings(
             X=LevelMoments(X, numbers["level_keys"], numbers["level_counts"]),
             y=y,
-            X_range=Range(*numbers["X_range"]),
-            y_range=Range(*numbers["y_range"]),
+            X_range=Extremes(*numbers["X_range"]),
+            y_range=Extremes(*numbers["y_range"]),
             levels=all_levels(even),
             faults=faults,
             sums=ColumnSums(*numbers["sums"]),

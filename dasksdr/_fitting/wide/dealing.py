@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..._blocks.units import Units
 from ..._data.graph.block import Block
-from ..selection.units import MIN_UNITS, find_units, folds
+from ..selection.dependence import MIN_UNITS, find_units, folds
 from ..survey.first_read import Survey
 
 # Few rows get more folds, so that each fit is nearly that of all the rows.

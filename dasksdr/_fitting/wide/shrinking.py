@@ -10,12 +10,12 @@ import pandas as pd
 from ..._blocks.coordinates import Standardiser
 from ..._blocks.predictor import Sample
 from ..._blocks.sums import Likelihood
-from ..index.plan import Fit
 from ..index.preparation import prepare_controls, shuffle
 from ..index.problem import Problem
 from ..index.responses import is_a_class
 from ..index.settings import Settings
 from ..selection.flat import fit_null
+from ..stages.plan import Fit
 from ..survey.first_read import Survey
 from .ascent import Ascent
 from .dealing import Dealer, unit_codes, units_of

@@ -8,10 +8,10 @@ from ..._blocks.coordinates import Coordinates, Standardiser
 from ..._blocks.predictor import Design, Parameters
 from ..._blocks.spread import spread_of
 from ..._model.model import Model
-from ..index.loop import Record
-from ..index.plan import FLAT_BANDWIDTH, Fit, limits_of, with_rounded_knots
+from ..index.loop import Progress
 from ..index.settings import Settings
 from ..selection.smoothness import information
+from ..stages.plan import FLAT_BANDWIDTH, Fit, limits_of, with_rounded_knots
 from ..survey.first_read import Survey
 from .ascent import Ascent, Stage, mixed, whitener
 from .scaling import Scaling
@@ -57,7 +57,7 @@ def shrunken_fit(
         weighted=False,
         reason="tol" if remaining <= max(settings.stopping.tol, 1e-3) else "max_iter",
         pilot_rounds=[],
-        rounds=[Record(len(rows), step.loss / len(rows), remaining, np.nan, True)],
+        rounds=[Progress(len(rows), step.loss / len(rows), remaining, np.nan, True)],
         shrinkage=_description(scaling, ascent, step),
     )
 

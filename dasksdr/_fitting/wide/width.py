@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..index.plan import Fit, fit_index_model
 from ..index.settings import Settings
+from ..stages.plan import Fit, fit_index_model
 from ..survey.first_read import Survey
 from .shrinking import fit_shrunken
 

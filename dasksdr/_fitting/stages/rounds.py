@@ -16,13 +16,13 @@ from ..._blocks.units import Units
 from ..._data.graph.block import Block
 from ..._solvers.quadratic import Step
 from ..errors.sandwich import inverse_factor, spread_in_memory
+from ..index.evaluation import Evaluation
+from ..index.loop import Descent, Progress, Stopping, descend
+from ..index.problem import Problem, State
+from ..selection.dependence import runs_are_dependent
 from ..selection.smoothness import carried, retune
-from ..selection.units import runs_are_dependent
 from ..survey.first_read import Survey
-from .evaluation import Evaluation
-from .loop import Descent, Record, Stopping, descend
 from .one_step import contraction_of, is_bent, thinning_for
-from .problem import Problem, State
 
 N_RUNS, MIN_RUN = 512, 4096
 # The pilot's estimate is this many standard errors of the pilot from its optimum, at the most.
@@ -35,7 +35,7 @@ class Finished(NamedTuple):
     spread: Spread
     units: Units
     extra: Any
-    pilot_rounds: Sequence[Record] = ()
+    pilot_rounds: Sequence[Progress] = ()
 
     @property
     def state(self) -> State:
@@ -100,7 +100,7 @@ class Reader:
         state = state._replace(dispersion=state.dispersion * effect / before)
 
         def evaluate(
-            point: Parameters, last: Evaluation | None, rounds: list[Record]
+            point: Parameters, last: Evaluation | None, rounds: list[Progress]
         ) -> Evaluation:
             nonlocal state
             job = self._round(point, thinning)

@@ -7,18 +7,26 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors.loadings_covariance import Rival
 from ..index.preparation import Prepared
 from ..index.problem import State
-from ..index.rounds import Reader
 from ..index.settings import Settings
+from ..selection.dependence import find_units
+from ..selection.flat import (
+    SCORE_LEVEL,
+    as_controls,
+    fit_glm,
+    fit_null,
+    max_rank,
+    of_rank,
+    score_test,
+)
+from ..selection.ladder import MAX_DIMENSION, Ladder
+from ..selection.probe import curved_direction, residual_sums
+from ..selection.rival import Rival
+from ..selection.search import beyond_doubt, has_more_to_show
+from ..selection.smoothness import relinked
 from ..survey.first_read import Survey
-from .flat import SCORE_LEVEL, as_controls, fit_glm, fit_null, max_rank, of_rank, score_test
-from .ladder import MAX_DIMENSION, Ladder
-from .probe import curved_direction, residual_sums
-from .search import beyond_doubt, has_more_to_show
-from .smoothness import relinked
-from .units import find_units
+from .rounds import Reader
 
 # The ladder starts on this many rows, and takes the second number only if it might then go higher.
 LADDER_ROWS, MAX_LADDER_ROWS = 20_000, 100_000

@@ -8,8 +8,8 @@ from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.sums import running_total
 from ..._blocks.thinning import Thinning
 from ..errors.sandwich import inverse_factor
-from .evaluation import Evaluation
-from .problem import Problem, State
+from ..index.evaluation import Evaluation
+from ..index.problem import Problem, State
 
 # A Hessian from a share f of the rows leaves √(coefficients / (f·pilot rows)) standard errors of
 # the step from the pilot. The share is set to leave this many.

@@ -17,19 +17,19 @@ from ..errors.half_samples import widening
 from ..errors.loadings_covariance import loadings_inference
 from ..errors.omitted import allow_for_omitted
 from ..errors.sandwich import sandwich
+from ..index.loop import Progress
+from ..index.preparation import Prepared, prepare
+from ..index.problem import State
+from ..index.settings import Settings
 from ..selection.caution import has_ties, smoothest
-from ..selection.choice import Choice, choose_model
 from ..selection.clumps import clumping
 from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale
-from .loop import Record
+from .choice import Choice, choose_model
 from .per_chunk import finish_by_chunks
-from .preparation import Prepared, prepare
-from .problem import State
 from .rounds import Finished, Reader
-from .settings import Settings
 
 # The kernel of a flat link covers all the data.
 FLAT_BANDWIDTH = 4.0
@@ -49,8 +49,8 @@ class Fit:
     bandwidth: float
     weighted: bool  # whether a variance model was estimated and kept
     reason: str  # why the rounds stopped
-    pilot_rounds: list[Record]
-    rounds: list[Record]
+    pilot_rounds: list[Progress]
+    rounds: list[Progress]
     shrinkage: str | None = None  # how the loadings were shrunk, if they were
 
     def components(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,11 +10,11 @@ from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Likelihood
 from ..._data.graph.block import Block
 from ..._solvers.quadratic import Quadratic
-from .evaluation import Evaluation
-from .loop import Move, Record, Stopping, descend
-from .problem import Problem, State
+from ..index.evaluation import Evaluation
+from ..index.loop import Move, Progress, Stopping, descend
+from ..index.problem import Problem, State
+from ..index.settings import Settings
 from .rounds import Finished, Reader
-from .settings import Settings
 
 CLOSING = Stopping(max_rounds=3, tol=1.0)
 SCORING_STEPS = 8  # for a chunk's own link, at the most
@@ -92,7 +92,7 @@ def finish_by_chunks(reader: Reader, state: State, settings: Settings, step: Any
             "smoothing='pooled'."
         )
 
-    def evaluate(point: Parameters, _: Any, rounds: list[Record]) -> ChunkEvaluation:
+    def evaluate(point: Parameters, _: Any, rounds: list[Progress]) -> ChunkEvaluation:
         reader.announce(f"round {len(rounds) + 1}")
         point = replace(
             point, coefficients=state.evaluation(point, pilot.sums(point)).best_coefficients
