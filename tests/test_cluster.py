@@ -35,7 +35,9 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(store):
-    return SemiparametricSDR(1).fit(*dasksdr.open_zarr(store))
+    features, y = dasksdr.open_zarr(store)
+    # Like the fits below, this makes its own first read, whose sums round in another order.
+    return SemiparametricSDR(1).fit(features + 0, y)
 
 
 def assert_unchanged(model, expected):
@@ -126,7 +128,7 @@ def test_a_store_that_workers_cannot_see_is_an_error(client, tmp_path, writer):
 def test_tasks_have_readable_names(client, store):
     features, y = dasksdr.open_zarr(store)
     with get_task_stream(client) as stream:
-        model = SemiparametricSDR(1).fit(features, y)
+        model = SemiparametricSDR(1, random_state=1).fit(features, y)  # not the stored pilot
         model.score(features, y)
         model.predict(features).compute()
     names = {key_split(task["key"]) for task in stream.data}

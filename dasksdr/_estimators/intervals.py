@@ -97,7 +97,7 @@ def _part(both: Any, start: int, labels: pd.Index | None, name: str) -> Any:
     if not isinstance(both, xr.DataArray):
         return both[..., columns]
     end = both.dims[-1]
-    part = both.drop_vars(end)[..., columns].rename(name)
+    part = both.drop_vars([end])[..., columns].rename(name)
     if labels is None:
         return part
     dim = str(labels.name)

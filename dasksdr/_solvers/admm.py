@@ -23,7 +23,7 @@ def scaled_sums(model: Quadratic) -> tuple[np.ndarray, np.ndarray]:
     That gives ρ the same meaning for any number of rows and any units.
     """
     hessian = model.damped_hessian()
-    scale = np.trace(hessian) / len(hessian)
+    scale = np.trace(hessian) / max(len(hessian), 1)
     return (model.score.ravel() + hessian @ model.basis.ravel()) / scale, hessian / scale
 
 

@@ -253,7 +253,8 @@ def _draw_densities(
         heights = up
         if binary:
             lower, upper = (half.sum(axis=0) for half in np.array_split(counts, 2))
-            counts, heights = np.array([lower, 0 * lower, upper]), [0, _STRIP, 1 - _STRIP, 1]
+            counts = np.array([lower, 0 * lower, upper])
+            heights = np.array([0, _STRIP, 1 - _STRIP, 1])
             style["transform"] = ax.get_xaxis_transform()
         mesh = ax.pcolormesh(across, heights, np.ma.masked_equal(counts, 0), **style)
         ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])

@@ -104,7 +104,7 @@ def score_test(
     meat, spare = running_total(map(variation, linear.sample.tiles)), np.inf
     if isinstance(meat, UnitScores):
         spare = max(len(meat.codes) - 1, 1)
-        meat = np.atleast_2d(np.cov(meat.scores)) * len(meat.codes)
+        meat = np.atleast_2d(np.cov(meat.scores, ddof=0)) * len(meat.codes) ** 2 / spare
     else:
         meat = root @ meat @ root.T
     n_rows, summed = whole or (len(linear), at.sums.score)

@@ -12,8 +12,9 @@ from ..index.evaluation import Evaluation
 from ..index.problem import Problem, State
 
 # A Hessian from a share f of the rows leaves √(coefficients / (f·pilot rows)) standard errors of
-# the step from the pilot. The share is set to leave this many.
-HESSIAN_ERROR = 0.12
+# the step from the pilot, and more as the rows outgrow it, since its link is too smooth for them.
+# The share is set to leave this many.
+HESSIAN_ERROR = 0.16
 # Noise of more than this share of the Hessian could hide a lack of fit that matters.
 HIDDEN = 0.045
 MEAT_ROWS = 40_000  # give standard errors to within about one per cent
@@ -23,6 +24,7 @@ def thinning_for(at: Evaluation, n_rows: int, exact: bool) -> Thinning:
     """For a round over `n_rows` rows that starts from the estimate of those of `at`."""
     sums, size = at.sums, at.basis.size
     share = (at.freedom.sum() + size) / sums.rows / HESSIAN_ERROR**2
+    share *= np.cbrt(n_rows / sums.rows)
     share = min(max(share, MEAT_ROWS / n_rows), 1.0)
     information = np.trace(sums.gram[-size:, -size:]) / at.basis.shape[1] if size else 0.0
     totals = sums.information.sum(), information, sums.squares.sum()

@@ -62,7 +62,9 @@ class Reader:
         if on_pilot and len(tuning) < len(found.pilot) < found.n_samples:
             rough = Stopping(stopping.max_rounds, PILOT_TOL)
             nearer = replace(self, extra=None)._by_reads(state, at, exact, rough, step, found.pilot)
-            finished = self._by_reads(nearer.state, nearer.descent.last, exact, stopping, step)
+            state, last = nearer.state, nearer.descent.last
+            at = state.evaluation(last.parameters, last.sums)
+            finished = self._by_reads(state, at, exact, stopping, step)
             return finished._replace(pilot_rounds=nearer.descent.rounds)
         return self._by_reads(state, at, exact, stopping, step)
 
@@ -111,7 +113,10 @@ class Reader:
                 found = retune(problem, state.prior, state.evaluation(point, read.sums))
                 prior = replace(found.prior, chosen=state.prior.chosen)
                 state = State(point, prior, found.at.dispersion)
-            return replace(state.evaluation(point, read.sums), source=read)
+            # The pilot gives a start for all the rows, so it is smoothed as little as they will be.
+            loosened = state.prior.shifts + np.log(self.found.n_samples / n_rows)
+            fitted = state._replace(prior=replace(state.prior, shifts=loosened))
+            return replace(fitted.evaluation(point, read.sums), source=read)
 
         def contraction(last: Evaluation, point: Parameters) -> float:
             return contraction_of(self.tuning, last, point, thinning)
