@@ -110,5 +110,8 @@ def _excess(refits: np.ndarray, steps: np.ndarray, hessian: np.ndarray, ridge: f
     coordinates = axes[kept] * np.sqrt(lengths[kept])[:, None]
     signs = np.repeat([1, -1], len(refits)) / len(refits)
     variances, turned = leading(coordinates * signs @ coordinates.T)
-    turned = turned[variances > 0] * np.sqrt(variances[variances > 0])[:, None]
+    # Chance makes some directions' excess negative and others' positive, so only the net counts.
+    excess = variances[variances > 0]
+    excess = excess * max(variances.sum(), 0) / (excess.sum() + 1e-300)
+    turned = turned[variances > 0] * np.sqrt(excess)[:, None]
     return turned / lengths[kept] @ coordinates @ both
