@@ -110,7 +110,8 @@ def test_ctrl_c_leaves_no_tasks_and_a_usable_client(client, cluster, store, expe
         signal.signal(signal.SIGINT, previous)
         (tmp_path / "go").touch()
     wait_until(lambda: not any(client.run(lambda dask_worker: dask_worker.active_keys).values()))
-    assert_unchanged(SemiparametricSDR(1).fit(*dasksdr.open_zarr(store)), expected)
+    features, y = dasksdr.open_zarr(store)
+    assert_unchanged(SemiparametricSDR(1).fit(features + 0, y), expected)
 
 
 @pytest.mark.parametrize("writer", ["dasksdr", "zarr"])

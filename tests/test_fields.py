@@ -156,17 +156,20 @@ def test_arrow_and_polars():
     assert_allclose(model.transform(da.from_array(X[:, :3], 100)).to_numpy(), expected)
 
 
-def test_odd_sample_dimensions():
+@pytest.mark.parametrize("scattered", [False, True])
+def test_odd_sample_dimensions(scattered):
     points = xr.Dataset(
         {"a": ("component", X[:, 0]), "b": ("component", X[:, 6]), "y": ("component", Y)},
         {"component": np.arange(N), "east": ("component", X[:, 1])},
     )
-    scattered = points.drop_indexes("component").set_xindex(
-        ["component", "east"], xr.indexes.NDPointIndex
-    )
-    for data in (points, scattered):
-        indices = SIR(1).fit(data[["a", "b"]], data.y).transform(data[["a", "b"]])
-        assert indices.dims == ("component", "component_")
-        assert_allclose(indices, SIR(1).fit_transform(X[:, [0, 6]], Y))
+    data = points
+    if scattered:
+        pytest.importorskip("xarray", minversion="2026.4", reason="to index scattered points")
+        data = points.drop_indexes("component").set_xindex(
+            ["component", "east"], xr.indexes.NDPointIndex
+        )
+    indices = SIR(1).fit(data[["a", "b"]], data.y).transform(data[["a", "b"]])
+    assert indices.dims == ("component", "component_")
+    assert_allclose(indices, SIR(1).fit_transform(X[:, [0, 6]], Y))
     with pytest.raises(ValueError, match="do not match along 'component'"):
-        SIR(1).fit(scattered[["a", "b"]], points.y[::-1])
+        SIR(1).fit(data[["a", "b"]], points.y[::-1])
