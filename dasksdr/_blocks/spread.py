@@ -82,7 +82,7 @@ def row_meat(
 
     A residual understates the noise by its row's leverage h, so its square is raised by
     (1 + h) / (1 − h), about as in the jackknife. A row that is fitted exactly, or a level with no
-    events, would still show none, so h times a typical row's variance is added.
+    events, would still show none, so h² times a typical row's variance is added.
     """
     if typical is None:
         coupling = None if working.coupling is None else working.coupling * np.sqrt(rows.weight)
@@ -90,7 +90,7 @@ def row_meat(
     kept = 1 - np.minimum(leverage, MAX_LEVERAGE)
     if len(working.residual) == 1:
         own = np.square(working.residual) * (2 - kept) / kept
-        return design.gram(own + np.minimum(leverage, 1) * typical)
+        return design.gram(own + np.minimum(leverage, 1) ** 2 * typical)
     scores = design.by_row(working.residual / kept)
     return scores @ scores.T
 
