@@ -66,11 +66,13 @@ def widening(
         shifts = [Rival(basis, refit.directions, 1).shift(basis).ravel() for refit in refits]
         turns = steps[:, -basis.size :].reshape(-1, *basis.shape)
         turns = np.linalg.solve(point.directions @ basis.T, turns).reshape(len(steps), -1)
-        further = _excess(np.array(shifts), turns, at.model.hessian, at.dispersion)
+        further = _excess(np.array(shifts), turns, at.model.hessian, at.dispersion, net=True)
         rivals = [*rivals, *(Rival(basis, basis + m.reshape(basis.shape), share) for m in further)]
 
         changes = np.array([nearest(_predicted(problem, refit, eta)) for refit in refits])
-        moves += list(np.sqrt(share) * _excess(changes, steps, at.sums.gram, at.dispersion))
+        moves += list(
+            np.sqrt(share) * _excess(changes, steps, at.sums.gram, at.dispersion, net=False)
+        )
     return Widening(rivals, np.reshape(moves, (-1, point.size)))
 
 
@@ -99,10 +101,14 @@ def _predicted(problem: Problem, refit: Parameters, eta: np.ndarray) -> np.ndarr
     return problem.eta(refit).clip(eta.min(axis=1)[:, None], eta.max(axis=1)[:, None])
 
 
-def _excess(refits: np.ndarray, steps: np.ndarray, hessian: np.ndarray, ridge: float) -> np.ndarray:
+def _excess(
+    refits: np.ndarray, steps: np.ndarray, hessian: np.ndarray, ridge: float, net: bool
+) -> np.ndarray:
     """Rows whose squares add up to the variance that the refits have beyond their linear steps.
 
     It is taken in the metric of the Hessian, so that no direction counts for more than its error.
+    `net` takes off the shortfall in other directions, for where chance alone can cause one. In the
+    link it is real, as a half is smoothed more.
     """
     both = np.vstack([refits - refits.mean(axis=0), steps - steps.mean(axis=0)])
     lengths, axes = leading(both @ hessian @ both.T + ridge * both @ both.T)
@@ -110,8 +116,8 @@ def _excess(refits: np.ndarray, steps: np.ndarray, hessian: np.ndarray, ridge: f
     coordinates = axes[kept] * np.sqrt(lengths[kept])[:, None]
     signs = np.repeat([1, -1], len(refits)) / len(refits)
     variances, turned = leading(coordinates * signs @ coordinates.T)
-    # Chance makes some directions' excess negative and others' positive, so only the net counts.
     excess = variances[variances > 0]
-    excess = excess * max(variances.sum(), 0) / (excess.sum() + 1e-300)
+    if net:
+        excess = excess * max(variances.sum(), 0) / (excess.sum() + 1e-300)
     turned = turned[variances > 0] * np.sqrt(excess)[:, None]
     return turned / lengths[kept] @ coordinates @ both
