@@ -342,3 +342,16 @@ dasksdr.plot.loadings(model)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "pip install matplotlib" in result.stderr.splitlines()[-1]
+
+
+def test_the_link_of_blocks_that_are_encoded_in_slices(small_pilot, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=9_000), "site": rng.choice([*"abcdefgh"], 9_000)})
+    y = np.sin(X["x"]) + 0.1 * rng.normal(size=len(X))
+    model = SemiparametricSDR(1).fit(X, y)
+    whole = plot.link(model, X, y)
+    monkeypatch.setattr("dasksdr._data.graph.chunking.IN_MEMORY_BYTES", 80_000)
+    sliced = plot.link(model, X, y)
+    assert whole.lines
+    for line, same in zip(whole.lines, sliced.lines, strict=True):
+        assert_allclose(line.get_xydata(), same.get_xydata())

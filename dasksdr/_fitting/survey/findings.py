@@ -54,7 +54,7 @@ class Inspector:
             self._check_takes_labels(block)
         absent = _blank_cells(block.X) if self.absent is None else self.absent
         block = zero_cells(absent, block)
-        picked, _ = self.sampler.pick(block.chunk)
+        picked = self.sampler.positions(block)
         faults, usable = Faults(), block
         X, y = self._scan(block)
         # Finite moments prove that all values are finite, so a clean block is never searched.

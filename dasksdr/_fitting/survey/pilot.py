@@ -40,6 +40,15 @@ class Sampler:
         self.takes_all = self.run_length <= 1
         self.seed = seed
 
+    def positions(self, block: Block) -> np.ndarray:
+        """Of the sampled rows in a block, which may be only a slice of its chunk."""
+        assert block.numbers is not None
+        positions, numbers = self.pick(block.chunk)
+        starts, length = chunking.lines(self.edges, block.chunk)
+        if len(block) == len(starts) * length:
+            return positions
+        return np.flatnonzero(np.isin(block.numbers, numbers))
+
     def pick(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions of a block's sampled rows, and their numbers."""
         starts, length = chunking.lines(self.edges, chunk)
