@@ -34,7 +34,9 @@ def main() -> None:
     sdr = dasksdr.SparseSemiparametricSDR(1, missing="drop").fit(X, y)
     save("link_flights", plot.link(sdr, X, y))
     save("effect", plot.effect(sdr, X, "dep_delay"))
-    save("lasso_path", plot.lasso_path(sdr))
+
+    X, y, _ = dasksdr.datasets.make_example2(2_500)
+    save("lasso_path", plot.lasso_path(dasksdr.SparseSemiparametricSDR(2).fit(X, y)))
 
     sdr = dasksdr.SemiparametricSDR().fit(*real_data.concrete())
     save("loadings", plot.loadings(sdr))

@@ -354,3 +354,11 @@ def test_a_fit_that_starts_far_off_does_not_stop_early(exact, small_pilot):
         model, settled = (SemiparametricSDR(1, tol=tol).fit(X, y) for tol in (0.2, 0.005))
         assert model.converged_ and model.n_iter_ <= 4
         assert distance_in_stderrs(model, settled) < model.tol
+
+
+def test_a_link_on_the_wrong_axes_does_not_ask_for_a_further_direction():
+    # The first search on these rows ends in the right plane, with both axes turned.
+    X, y, truth = datasets.make_example2(1_000_000, random_state=0)
+    model = SemiparametricSDR().fit(X, y)
+    assert model.n_components_ == 2
+    assert subspace_distance(model, truth) < 0.004

@@ -13,8 +13,8 @@ import pandas as pd
 import r_peers
 import real_data
 from harness import mean_and_error, print_table, repeat, run, selected
+from scipy import special
 from scipy.linalg import toeplitz
-from scipy.special import expit
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -42,7 +42,9 @@ class Draw(NamedTuple):
 def _outcome(rng: np.random.Generator, eta: np.ndarray, family: str, noise: float) -> np.ndarray:
     if family == "gaussian":
         return eta + noise * rng.standard_normal(len(eta))
-    return 1.0 * (rng.binomial(1, expit(eta)) if family == "binomial" else rng.poisson(np.exp(eta)))
+    return 1.0 * (
+        rng.binomial(1, special.expit(eta)) if family == "binomial" else rng.poisson(np.exp(eta))
+    )
 
 
 def sine_bump(seed: int, family: str) -> Draw:
@@ -60,7 +62,7 @@ def confounded(seed: int, family: str, link: Callable[[np.ndarray], np.ndarray])
     X = rng.standard_normal((ROWS, 4)) @ np.linalg.cholesky(toeplitz(0.3 ** np.arange(4))).T
     basis, gamma = np.array([[2.0, 1, -1, 0]]) / np.sqrt(6), np.array([2.0, -0.4, 0.2])
     u = X @ basis[0]
-    dummy, curved = rng.binomial(1, expit(u - 0.5)), np.abs(u) + rng.standard_normal(ROWS)
+    dummy, curved = rng.binomial(1, special.expit(u - 0.5)), np.abs(u) + rng.standard_normal(ROWS)
     Z = np.column_stack([dummy, curved + 0.5 * X[:, 3], rng.exponential(size=ROWS)])
     return Draw(X, Z, _outcome(rng, link(u) + Z @ gamma - 0.7, family, 0.5), basis, gamma)
 
@@ -135,7 +137,7 @@ def risk_ratios(seed: int, n: int, intercept: float) -> tuple[float, float, floa
     """The rate of events, and the mean predicted risk over it on the fitted and on new rows."""
     rng = np.random.default_rng(seed)
     X, new = rng.standard_normal((2, n, 30))
-    y = rng.random(n) < expit(X[:, 0] + 0.3 * X[:, 1] + intercept)
+    y = rng.random(n) < special.expit(X[:, 0] + 0.3 * X[:, 1] + intercept)
     model = dasksdr.SemiparametricSDR(verbose=False).fit(X, y)
     return y.mean(), model.predict(X).mean() / y.mean(), model.predict(new).mean() / y.mean()
 

@@ -22,6 +22,7 @@ from .search import (
     beyond_doubt,
     distinct_from,
     has_more_to_show,
+    on_other_axes,
     search,
     without_weakest,
 )
@@ -139,7 +140,13 @@ class Ladder:
                 self.curves[d] = Rung(best.state, self.folds, best.at)
                 return self.curves[d]
             others = distinct_from(best, others) if d < MAX_DIRECT else []
-            best = self._on_all_rows(best)
+            first, best = best, self._on_all_rows(best)
+            # On the wrong axes a link needs many products, and ever more as the rows grow.
+            growth = best.at.freedom.sum() / first.at.freedom.sum()
+            if 1 < d < MAX_DIRECT and growth > np.cbrt(len(problem) / first.at.n_rows) > 1:
+                turned = on_other_axes(problem.head(first.at.n_rows), first)
+                if turned is not first:
+                    best = min(best, self._on_all_rows(turned), key=lambda found: found.criterion)
         known = self.curves.get(d)  # from other starts
         if known is None or best.criterion < Optimum(known.state, known.at).criterion:
             self.curves[d] = Rung(best.state, self.folds, best.at, others)

@@ -1,7 +1,7 @@
 """Find the basin of the best directions, on as few rows as will show it."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, combinations, islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -190,6 +190,18 @@ def _on_principal_axes(problem: Problem, state: State) -> State:
     if aligned or np.any(variation[:-1] < DISTINCT * variation[1:]):
         return state
     return relinked(problem, axes @ basis, fit.eta)
+
+
+def on_other_axes(problem: Problem, found: Optimum) -> Optimum:
+    """The best optimum from the same subspace with two of its axes turned far, or else `found`."""
+    point, best = found.state.parameters, found
+    basis, eta = polar(point.directions), problem.eta(point)
+    for pair, angle in product(combinations(range(len(basis)), 2), (np.pi / 6, np.pi / 3)):
+        cos, sin, turned = np.cos(angle), np.sin(angle), basis.copy()
+        turned[list(pair)] = np.array([[cos, sin], [-sin, cos]]) @ basis[list(pair)]
+        other = Optimum.settled(problem, relinked(problem, turned, eta), POLISH_PASSES, POLISH)
+        best = min(best, other, key=lambda optimum: optimum.criterion)
+    return best
 
 
 def _residuals(problem: Problem, eta: np.ndarray) -> np.ndarray:
