@@ -12,7 +12,7 @@ import dask
 import numpy as np
 import statsmodels.api as sm
 from harness import print_table, repeat, run, selected
-from scipy.special import expit, softmax
+from scipy import special
 from stores import example_store, plain_pass, seconds
 
 from dasksdr import SDRClassifier, SemiparametricSDR
@@ -63,16 +63,20 @@ MODELS = {
     "uneven": Design(lambda u, v, z: u + u**2 / 2 + z, uneven),
     "product": Design(lambda u, v, z: u * (1 + v) + v + z, normal),
     "ratio": Design(lambda u, v, z: 3 * u / (1 + (1 + v) ** 2) + z, uneven),
-    "logit": Design(lambda u, v, z: expit(u + z - 1), binary),
-    "probit_like": Design(lambda u, v, z: expit(u + 0.07 * u**2 + z), binary),
-    "binary_bump": Design(lambda u, v, z: expit(3 * np.exp(-((u - 0.5) ** 2)) - 2 + z), binary),
-    "binary_two": Design(lambda u, v, z: expit(1.5 * u + v**2 - 1 + z), binary),
-    "shares": Design(lambda u, v, z: expit(1.5 * np.sin(u) + z), shares),
+    "logit": Design(lambda u, v, z: special.expit(u + z - 1), binary),
+    "probit_like": Design(lambda u, v, z: special.expit(u + 0.07 * u**2 + z), binary),
+    "binary_bump": Design(
+        lambda u, v, z: special.expit(3 * np.exp(-((u - 0.5) ** 2)) - 2 + z), binary
+    ),
+    "binary_two": Design(lambda u, v, z: special.expit(1.5 * u + v**2 - 1 + z), binary),
+    "shares": Design(lambda u, v, z: special.expit(1.5 * np.sin(u) + z), shares),
     "log_linear": Design(lambda u, v, z: np.exp(u / 2 + z), counts),
     "counts": Design(lambda u, v, z: np.exp(1 + np.sin(u) + z), counts),
     "counts_two": Design(lambda u, v, z: np.exp(np.tanh(u) + np.cos(1.5 * v) + z), counts),
     "costs": Design(lambda u, v, z: 100 * np.exp(np.tanh(u) + z), costs),
-    "classes": Design(lambda u, v, z: softmax(np.c_[0 * u, u + z, v**2 - 1], axis=1), classes),
+    "classes": Design(
+        lambda u, v, z: special.softmax(np.c_[0 * u, u + z, v**2 - 1], axis=1), classes
+    ),
 }
 GLMS = {
     "linear": sm.families.Gaussian(),
