@@ -362,3 +362,11 @@ def test_a_link_on_the_wrong_axes_does_not_ask_for_a_further_direction():
     model = SemiparametricSDR().fit(X, y)
     assert model.n_components_ == 2
     assert subspace_distance(model, truth) < 0.004
+
+
+def test_a_steep_link_with_almost_no_noise_converges_on_many_rows():
+    X, y, truth = datasets.make_example1(2_000_000, random_state=100)
+    model = SemiparametricSDR(1).fit(X, y)
+    assert model.converged_
+    assert model.n_reads_ <= 10
+    assert subspace_distance(model, truth) < 4e-5

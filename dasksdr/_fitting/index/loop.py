@@ -9,6 +9,7 @@ import numpy as np
 from ..._solvers.quadratic import Quadratic, Step
 
 STALLED = 5.0
+CREEPING = 0.7  # of the last step
 
 
 class Move(NamedTuple):
@@ -106,12 +107,15 @@ def descend(
     rounds: list[Progress] = []
     current = latest = evaluate(start, None, rounds)
     secants: list[tuple[np.ndarray, np.ndarray]] = []
-    damping = Damping()
+    damping, other_size = Damping(), np.inf
     while True:
         model = replace(current.model.corrected(secants), damping=damping.ridge)
         basis = step(model)
         change, move = model.tangent(basis - model.basis), current.move(basis, damping.length)
-        size = max(model.standard_errors(change), move.size)
+        # With almost no noise, the link creeps along functions that rounding barely tells apart.
+        # Under a standard error a round, that is not worth reads once the directions have settled.
+        creeping = damping == Damping() and CREEPING * other_size < move.size < min(other_size, 1)
+        size, other_size = max(model.standard_errors(change), move.size * (not creeping)), move.size
         distance, n_rows = np.sqrt(2) * np.linalg.norm(change), latest.n_rows
         rounds.append(Progress(n_rows, latest.loss / n_rows, size, distance, latest is current))
 
