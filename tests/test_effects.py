@@ -332,3 +332,16 @@ def test_a_released_model_reports_but_asks_for_a_refit(tmp_path):
     for call in model.effects, model.predict_interval:
         with pytest.raises(ValueError, match="Refit it"):
             call(X)
+
+
+def test_bands_cover_where_a_dummy_makes_the_link_cautious():
+    covers = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=(2_500, 3)), rng.random(2_500) < 0.3])
+        u = X[:, 0] + X[:, 3] / 2
+        mean = np.exp(1 + np.sin(1.5 * u))
+        model = dasksdr.SemiparametricSDR(1).fit(X, rng.poisson(mean))
+        lower, upper = model.predict_interval(X)
+        covers.append(np.mean((lower <= mean) & (mean <= upper)))
+    assert np.mean(covers) >= 0.9

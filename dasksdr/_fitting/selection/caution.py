@@ -10,6 +10,7 @@ import numpy as np
 
 from ..index.problem import Problem, State
 from .held_out import Folds
+from .rival import Rival
 from .smoothness import settle
 
 CAUTIONS = 10.0, 100.0, 1000.0
@@ -36,3 +37,12 @@ def smoothest(problem: Problem, state: State) -> tuple[Problem, State]:
             break
         problem, state = cautious, smoother
     return problem, state
+
+
+def forgone(problem: Problem, best: State, cautious: State, n_rows: int) -> list[Rival]:
+    """The link that caution gave up, whose detail the bands of a fit to `n_rows` must allow for."""
+    if problem.caution == 1:
+        return []
+    gap = problem.eta(best.parameters) - problem.eta(cautious.parameters)
+    directions = cautious.parameters.directions
+    return [Rival(directions, directions, len(problem) / n_rows, gap)]

@@ -21,7 +21,7 @@ from ..index.loop import Progress
 from ..index.preparation import Prepared, prepare
 from ..index.problem import State
 from ..index.settings import Settings
-from ..selection.caution import has_ties, smoothest
+from ..selection.caution import forgone, has_ties, smoothest
 from ..selection.clumps import clumping
 from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
@@ -76,10 +76,10 @@ def fit_index_model(
     finished = take_rounds(tuned, settings, settings.step)
     if not (tuned.on_pilot and choice.n_supported == choice.state.d > 0):
         return conclude(found, prepared, choice, tuned, finished)
-    rivals, moves = widening(
-        tuned.reader.tuning, finished.state, finished.descent.last, choice.rivals, found.n_samples
-    )
-    rivals += clumping(tuned.reader.tuning, finished.state, prepared.singles)
+    tuning, n = tuned.reader.tuning, found.n_samples
+    rivals = choice.rivals + forgone(tuning, choice.state, tuned.state, n)
+    rivals, moves = widening(tuning, finished.state, finished.descent.last, rivals, n)
+    rivals += clumping(tuning, finished.state, prepared.singles)
     fit = conclude(found, prepared, choice._replace(rivals=rivals), tuned, finished)
     return replace(fit, model=replace(fit.model, covariance=fit.model.covariance + moves.T @ moves))
 
