@@ -34,7 +34,8 @@ class Sums(NamedTuple):
         return cls._make(sum(field[1:], field[0]) if field else None for field in fields)
 
     def without(self, part: "Sums") -> "Sums":
-        return Sums._make(a if a is None else a - b for a, b in zip(self, part, strict=True))
+        pairs: Iterable[tuple[Any, Any]] = zip(self, part, strict=True)
+        return Sums._make(a if a is None else a - b for a, b in pairs)
 
 
 def running_total(parts: Iterable[T]) -> T:
