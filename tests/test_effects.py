@@ -334,15 +334,52 @@ def test_a_released_model_reports_but_asks_for_a_refit(tmp_path):
             call(X)
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="they cover 89%: part of the bias is missed")
-def test_bands_cover_where_a_dummy_makes_the_link_cautious():
+@pytest.mark.parametrize("on_lattice", [False, True])
+def test_bands_cover_where_features_have_ties(on_lattice):
     covers = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
         X = np.column_stack([rng.normal(size=(2_500, 3)), rng.random(2_500) < 0.3])
+        X = np.round(2 * X) / 2 if on_lattice else X
         u = X[:, 0] + X[:, 3] / 2
         mean = np.exp(1 + np.sin(1.5 * u))
         model = dasksdr.SemiparametricSDR(1).fit(X, rng.poisson(mean))
         lower, upper = model.predict_interval(X)
         covers.append(np.mean((lower <= mean) & (mean <= upper)))
     assert np.mean(covers) >= 0.9
+
+
+def test_an_idle_dummy_does_not_blunt_the_link():
+    errors = np.zeros(2)
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=(2_500, 3)), rng.random(2_500) < 0.3])
+        mean = np.exp(1 + np.sin(1.5 * X[:, 0]))
+        y = rng.poisson(mean)
+        for i, part in enumerate([X[:, :3], X]):
+            errors[i] += np.std(dasksdr.SemiparametricSDR(1).fit(part, y).predict(part) - mean)
+    assert errors[1] < 1.2 * errors[0]
+
+
+def boxes(rng, n):
+    """Three sides and the areas of two faces, which are measured to 1%."""
+    X = rng.lognormal(0, 0.25, size=(n, 5))
+    X[:, 3:] = X[:, :1] * X[:, 1:3] * rng.normal(1, 0.01, size=(n, 2))
+    return X
+
+
+def test_effects_cover_where_a_feature_is_nearly_a_product_of_others(tmp_path):
+    def mean(X):
+        return 3 * np.log(X[:, 0]) + 2 * np.log(X[:, 1]) ** 2 + np.log(X[:, 2])
+
+    covers = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = boxes(rng, 3_000)
+        model = dasksdr.SemiparametricSDR().fit(X, rng.normal(mean(X), 0.4))
+        truth = [np.mean(mean(X + 1e-6 * step) - mean(X)) / 1e-6 for step in np.eye(5)]
+        effects = model.effects(X)
+        covers.append((effects["lower"] < truth) & (truth < effects["upper"]))
+    assert np.mean(covers) >= 0.88
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(dasksdr.load(tmp_path / "model").effects(X), effects)

@@ -108,7 +108,8 @@ def _to_responses(model: Model) -> np.ndarray:
 
 
 def _stderr(model: Model, jacobian: np.ndarray) -> np.ndarray:
-    own, doubts, mixing = jacobian[:, :-2], jacobian[:, -2:], _to_responses(model)
+    own, doubts = np.split(jacobian, [model.widened.parameters.size], axis=1)
+    mixing = _to_responses(model)
     covariance = own @ model.widened.covariance @ own.T + doubts @ doubts.T
     return np.sqrt(np.maximum(((mixing @ covariance) * mixing).sum(axis=1), 0))
 

@@ -111,22 +111,30 @@ def mean_slopes(model: Model, mean: Totals) -> np.ndarray:
 
 
 def derivatives(model: Model, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Of Σ weight·mean at rows in working coordinates, as (k, parameters + 2).
+    """Of Σ weight·mean at rows in working coordinates, as (k, parameters + doubts).
 
-    The last two are the doubts of extrapolation, which act as parameters of unit variance.
+    The doubts act as parameters of unit variance: two of extrapolation, then those of the slopes.
     """
     family, k = model.outcome.family, len(model.parameters.coefficients)
-    total = np.zeros((k, model.parameters.size + 2))
+    size, slopes = model.parameters.size, _slope_doubts(model)
+    total = np.zeros((k, size + 2 + len(slopes)))
     for rows in tiles_of(len(weight), TILE_ROWS):
         design, doubt = model.extrapolated(*model.coordinates.split(values[:, rows]))
         mean = family.mean(design.eta)
         for c, slope in enumerate(family.weight(mean) * weight[rows]):
             factor = -slope * mean if model.outcome.n_classes else np.zeros_like(mean)
             factor[c] += slope
-            total[c, :-2] += design.total(factor)
+            total[c, :size] += design.total(factor)
             if doubt is not None:
-                total[c, -2:] += np.vdot(factor, doubt[:, 0]), np.vdot(abs(factor), doubt[:, 1])
+                total[c, size] += np.vdot(factor, doubt[:, 0])
+                total[c, size + 1] += np.vdot(abs(factor), doubt[:, 1])
+            total[c, size + 2 :] += np.tensordot(slopes, factor @ values[: slopes.shape[2], rows].T)
     return total
+
+
+def _slope_doubts(model: Model) -> np.ndarray:
+    nothing = np.empty((0, len(model.parameters.coefficients), 0))
+    return nothing if model.slope_doubts is None else model.slope_doubts
 
 
 class SlopeDerivatives:
@@ -137,7 +145,8 @@ class SlopeDerivatives:
 
     def __init__(self, model: Model, values: np.ndarray, weight: np.ndarray, mean: Totals) -> None:
         self.model, self.values, self.weight = model, values, weight
-        self.base, self.along_indices = derivatives(model, values, weight), mean.along_indices
+        self.base = derivatives(model, values, weight)
+        self.along_indices, self.along_eta = mean.along_indices, mean.along_eta
         self.dual = np.linalg.pinv(model.parameters.directions)
         padded = np.pad(self.dual, [(0, len(values) - len(self.dual)), (0, 0)])
         self.by_index = np.array([self._along(step) for step in padded.T])
@@ -150,8 +159,11 @@ class SlopeDerivatives:
             return self._along(step)
         moved = self.model.parameters.directions @ x
         found = np.tensordot(moved, self.by_index, 1)
-        aside = np.multiply.outer(self.along_indices, x - self.dual @ moved)
-        found[:, self.model.parameters.coefficients.size : -2] += aside.reshape(len(found), -1)
+        point, aside = self.model.parameters, x - self.dual @ moved
+        turning = np.multiply.outer(self.along_indices, aside).reshape(len(found), -1)
+        found[:, point.coefficients.size : point.size] += turning
+        if (slopes := self.model.slope_doubts) is not None:
+            found[:, point.size + 2 :] += self.along_eta @ (slopes[..., : len(x)] @ aside).T
         return found
 
     def _along(self, step: np.ndarray) -> np.ndarray:

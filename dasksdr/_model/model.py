@@ -59,6 +59,8 @@ class Model:
     n_units: int  # 0 for independent rows
     allowance: Allowance | None = None
     noise: Noise | None = None
+    # (m, outputs, q + r) errors of η's mean slopes that hardly change η at the rows.
+    slope_doubts: np.ndarray | None = None
 
     @cached_property
     def widened(self) -> "Model":

@@ -115,7 +115,8 @@ _INFERENCE = "features scale estimate covariance n_groups n_supported n_tested s
 # A subclass stands before its parent.
 RECORDS = {
     "Model": Record(
-        Model, "coordinates outcome parameters limits covariance n_units allowance noise"
+        Model,
+        "coordinates outcome parameters limits covariance n_units allowance noise slope_doubts",
     ),
     "Allowance": Record(Allowance, "basis covariance"),
     "Noise": Record(Noise, "whole ends covariates ramps owners knots quantiles misses max_ratio"),

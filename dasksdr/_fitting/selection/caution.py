@@ -8,20 +8,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._solvers.quadratic import leading, polar
+from ..index.evaluation import Evaluation
+from ..index.linalg import inverse_root
 from ..index.problem import Problem, State
 from .held_out import Folds
-from .rival import Rival
-from .smoothness import settle
+from .smoothness import retune, settle
 
 CAUTIONS = 10.0, 100.0, 1000.0
 TOLERATED = 3.0  # standard errors of the paired held-out loss
 GLANCE_ROWS = 200
+RECOVERY = 6  # steps that bring a cautious penalty back to the likeliest one
 
 
-def has_ties(X: np.ndarray, columns: np.ndarray) -> bool:
-    """Whether most values of some column are shared with other rows."""
-    glance = np.sort(X[:: len(X) // GLANCE_ROWS + 1][:, columns], axis=0)
-    return bool(np.any(np.mean(glance[1:] == glance[:-1], axis=0) > 0.5))
+def is_on_lattice(problem: Problem, state: State, singles: np.ndarray) -> bool:
+    """Whether most of some index's variance is from columns whose values are mostly shared.
+
+    Otherwise the other columns fill the gaps between the lattice's points.
+    """
+    columns = singles[:, : problem.n_features]
+    glance = np.sort(columns @ problem.sample.x[:, :GLANCE_ROWS], axis=1)
+    tied = columns[np.mean(np.diff(glance) < 1e-9, axis=1) > 0.5]
+    within = polar(state.parameters.directions) @ np.linalg.pinv(tied) @ tied
+    return bool(np.linalg.norm(within, 2) ** 2 > 0.5)
 
 
 def smoothest(problem: Problem, state: State) -> tuple[Problem, State]:
@@ -39,10 +48,14 @@ def smoothest(problem: Problem, state: State) -> tuple[Problem, State]:
     return problem, state
 
 
-def forgone(problem: Problem, best: State, cautious: State, n_rows: int) -> list[Rival]:
-    """The link that caution gave up, whose detail the bands of a fit to `n_rows` must allow for."""
-    if problem.caution == 1:
-        return []
-    gap = problem.eta(best.parameters) - problem.eta(cautious.parameters)
-    directions = cautious.parameters.directions
-    return [Rival(directions, directions, len(problem) / n_rows, gap)]
+def forgone(problem: Problem, state: State, at: Evaluation) -> np.ndarray:
+    """What caution adds to the mean squared error of the parameters, by the link without it."""
+    error = np.zeros((state.parameters.size,) * 2)
+    if problem.caution > 1:
+        bold = retune(replace(problem, caution=1.0), state.prior, at, RECOVERY).at
+        gap = (bold.best_coefficients - at.best_coefficients).ravel()
+        wide, narrow = (inverse_root(e.link_factor) for e in (bold, at))
+        excess, axes = leading(wide.T @ wide - narrow.T @ narrow)
+        variance = at.dispersion * axes.T * excess.clip(0) @ axes
+        error[: len(gap), : len(gap)] = np.outer(gap, gap) + variance
+    return error

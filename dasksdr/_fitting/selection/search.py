@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._solvers.quadratic import Quadratic, leading, polar
 from ..index.evaluation import Evaluation
-from ..index.linalg import kron
+from ..index.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
 from .lack_of_fit import hidden_ridge, shows_lack_of_fit
@@ -83,10 +83,9 @@ def has_more_to_show(problem: Problem, state: State) -> bool:
 
 def model_error(model: Quadratic) -> float:
     """The expected distance between projections, if the weights are right."""
-    inside = kron(np.eye(len(model.basis)), model.basis.T @ model.basis)
-    hessian = model.damped_hessian()
-    variances = np.linalg.inv(hessian + inside * np.trace(hessian) * 1e6).diagonal()
-    return np.sqrt(2 * model.dispersion * max(variances.sum(), 0))
+    root = inverse_root(cholesky(model.hessian, np.full(len(model.hessian), model.ridge)))
+    errors = model.tangent(root.reshape(-1, model.basis.shape[1]))
+    return float(np.sqrt(2 * model.dispersion) * np.linalg.norm(errors))
 
 
 def beyond_doubt(at: Evaluation) -> bool:

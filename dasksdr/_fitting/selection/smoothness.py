@@ -69,7 +69,7 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
     most = most_functions(
         sums.rows, prior.d, problem.n_outputs, at.freedom[:, point.curved].sum(axis=1).max()
     )
-    wanted = prior.choosing(information(at), most)
+    wanted = prior.choosing(information(at) * problem.caution, most)
     precision = at.precision.copy()
     precision[:, point.curved][:, ~np.isin(prior.chosen, wanted.chosen)] += (
         1e6 * sums.information.max()

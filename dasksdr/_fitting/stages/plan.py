@@ -13,6 +13,7 @@ from ..._blocks.units import Units
 from ..._model.inference import Inference
 from ..._model.model import Limits, Model
 from ..._solvers.quadratic import Step, leading
+from ..errors.concurvity import slope_doubts
 from ..errors.half_samples import widening
 from ..errors.loadings_covariance import loadings_inference
 from ..errors.omitted import allow_for_omitted
@@ -21,7 +22,7 @@ from ..index.loop import Progress
 from ..index.preparation import Prepared, prepare
 from ..index.problem import State
 from ..index.settings import Settings
-from ..selection.caution import forgone, has_ties, smoothest
+from ..selection.caution import forgone, is_on_lattice, smoothest
 from ..selection.clumps import clumping
 from ..selection.smoothness import information, released
 from ..selection.weighting import balance_responses, weigh_rows
@@ -74,14 +75,18 @@ def fit_index_model(
     prepared, choice = choose_model(found, prepared, settings)
     tuned = tune(found, prepared, choice, settings)
     finished = take_rounds(tuned, settings, settings.step)
-    if not (tuned.on_pilot and choice.n_supported == choice.state.d > 0):
+    if not (tuned.on_pilot and choice.state.d):
         return conclude(found, prepared, choice, tuned, finished)
-    tuning, n = tuned.reader.tuning, found.n_samples
-    rivals = choice.rivals + forgone(tuning, choice.state, tuned.state, n)
-    rivals, moves = widening(tuning, finished.state, finished.descent.last, rivals, n)
-    rivals += clumping(tuning, finished.state, prepared.singles)
-    fit = conclude(found, prepared, choice._replace(rivals=rivals), tuned, finished)
-    return replace(fit, model=replace(fit.model, covariance=fit.model.covariance + moves.T @ moves))
+    tuning, state, at = tuned.reader.tuning, finished.state, finished.descent.last
+    missed = forgone(tuning, state, at)
+    if choice.n_supported == state.d:
+        rivals, moves = widening(tuning, state, at, choice.rivals, found.n_samples)
+        choice = choice._replace(rivals=rivals + clumping(tuning, state, prepared.singles))
+        missed += moves.T @ moves
+    fit = conclude(found, prepared, choice, tuned, finished)
+    doubts = None if fit.model.outcome.clock else slope_doubts(tuning, state, prepared.singles)
+    model = replace(fit.model, covariance=fit.model.covariance + missed, slope_doubts=doubts)
+    return replace(fit, model=model)
 
 
 def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) -> Tuned:
@@ -89,7 +94,7 @@ def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) 
     settings.announce("tuning on the pilot")
     problem, state, weights = prepared.problem.head(choice.n_rows), choice.state, None
     if state.d and not choice.beyond_pilot:
-        if has_ties(found.pilot.X, prepared.features):
+        if is_on_lattice(problem, state, prepared.singles):
             problem, state = smoothest(problem, state)
         problem, state, _ = balance_responses(problem, state)
         problem, state, weights = weigh_rows(problem, state, settings.variance, prepared.singles)
