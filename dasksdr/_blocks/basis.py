@@ -19,7 +19,7 @@ MAX_DEGREE = 48
 # would spend them where there are no rows.
 REACH = 2.5
 # Rows worked on side by side: the inner loops run over them, and their tables stay in the cache.
-LANES = 256
+LANES = 128
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,13 @@ class Basis:
         self, indices: np.ndarray, coefficients: np.ndarray, eta: np.ndarray, gradient: np.ndarray
     ) -> None:
         """Add k sums of the functions to `eta` (k, n), and theirs to `gradient` (k, d or 0, n)."""
-        _add_sums(*self._arguments(indices), np.ascontiguousarray(coefficients), eta, gradient)
+        coefficients = np.ascontiguousarray(coefficients)
+        _add_sums(*self._arguments(indices), *self._series, coefficients, eta, gradient)
 
     def totals(self, indices: np.ndarray, factor: np.ndarray) -> np.ndarray:
         """Σ factor·function over the rows, as (k, functions), for a factor (k, n)."""
         totals = np.zeros((len(factor), len(self)))
-        _totals(*self._arguments(indices), np.ascontiguousarray(factor), totals)
+        _totals(*self._arguments(indices), *self._series, np.ascontiguousarray(factor), totals)
         return totals
 
     def fill(self, indices: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
@@ -84,55 +85,100 @@ class Basis:
         return places // MAX_ORDER, self._layout[1][places] // MAX_DEGREE
 
     def _arguments(self, indices: np.ndarray) -> tuple[Any, Any, Any, Any, Any]:
-        scaled = (indices - self.centre[:, None]) / self.scale[:, None]
-        return scaled, 1 / self.scale, self.means, *self._layout
+        rates = 1 / self.scale
+        return (indices - self.centre[:, None]) * rates[:, None], rates, self.means, *self._layout
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each axis's highest degree, and each function's rows of the table, padded with −1."""
-        d = self.degrees.shape[1]
-        rows = np.full((len(self), d + MAX_ORDER), -1)
-        rows[:, :d] = np.where(self.degrees, np.arange(d) * MAX_DEGREE + self.degrees - 1, -1)
-        return self.degrees.max(axis=0, initial=0), -np.sort(-rows, axis=1)[:, :MAX_ORDER].ravel()
+        """Each axis's highest degree, and each function's rows of the table, padded with −1.
+
+        A function's first row is that of its roughest axis.
+        """
+        d, tops = self.degrees.shape[1], self.degrees.max(axis=0, initial=0)
+        axes = np.argsort(-tops, kind="stable")
+        rows, degrees = np.full((len(self), d + MAX_ORDER), -1), self.degrees[:, axes]
+        rows[:, :d] = np.where(degrees, axes * MAX_DEGREE + degrees - 1, -1)
+        used_first = np.argsort(rows < 0, axis=1, kind="stable")[:, :MAX_ORDER]
+        return tops, rows[np.arange(len(self))[:, None], used_first].ravel()
+
+    @cached_property
+    def _series(self) -> tuple[np.ndarray, np.ndarray]:
+        """An order of the functions, and the edges of runs that differ only in their first degree.
+
+        Each run is one series in its first axis times the other factors, which halves the work.
+        """
+        one, two, three = self._layout[1].reshape(-1, MAX_ORDER).T
+        keys = one // MAX_DEGREE + (two << 16) + (three << 32)
+        order = np.argsort(keys, kind="stable")
+        changes = np.flatnonzero(keys[order[1:]] != keys[order[:-1]]) + 1
+        return order, np.concatenate([[0], changes, [len(self)]])[: len(self) + 1]
 
 
 @subroutine
 def _tabulate(
-    scaled: In2, start: Any, lanes: Any, rates: In1, means: In2, tops: Integers, table: Out3
+    scaled: In2,
+    start: Any,
+    lanes: Any,
+    rates: In1,
+    means: In2,
+    tops: Integers,
+    t: Out2,
+    table: Out3,
 ) -> None:
-    """Fill table[derivative, axis·MAX_DEGREE + degree − 1] for some rows."""
-    # With t = cos θ, the polynomial of degree j is cos jθ. Turning (cos jθ, sin jθ) by θ gives the
-    # next, and the sine gives the derivatives.
-    work = np.empty((4, LANES))
+    """Fill table[derivative, axis·MAX_DEGREE + degree − 1] for some rows.
+
+    The recurrence Tⱼ₊₁ = 2t·Tⱼ − Tⱼ₋₁ gives the polynomials, and its derivatives give theirs.
+    """
     for a in range(len(tops)):
-        rate = rates[a]
+        first, rate = np.uint64(a * MAX_DEGREE), rates[a]
         for i in range(lanes):
             v = scaled[a, np.uint64(start + i)]
-            sine = 1 / np.sqrt(1 + v * v)
-            work[0, i], work[1, i], work[2, i], work[3, i] = v * sine, sine, 1.0, 0.0
-        for j in range(tops[a]):
-            row, mean, speed = np.uint64(a * MAX_DEGREE + j), means[a, j], (j + 1) * rate
-            for i in range(lanes):
-                real = work[2, i] * work[0, i] - work[3, i] * work[1, i]
-                work[3, i] = work[3, i] * work[0, i] + work[2, i] * work[1, i]
-                work[2, i] = real
-            for i in range(lanes):
-                table[0, row, i] = work[2, i] - mean
-            for i in range(lanes if len(table) > 1 else 0):
-                table[1, row, i] = speed * work[1, i] * work[1, i] * work[3, i]
+            root = 1 / np.sqrt(1 + v * v)
+            t[0, i], t[1, i] = v * root, rate * root * root * root
+            t[2, i] = -3 * rate * t[0, i] * t[1, i] * root
+        for order in range(len(table)):
+            mean = means[a, 0] * (order == 0)
+            for i in range(LANES):
+                table[order, first, i] = t[order, i] - mean
+        for j in range(1, tops[a]):
+            row, last = first + np.uint64(j), first + np.uint64(j - 1)
+            before = np.uint64(a * MAX_DEGREE + j - 2 if j > 1 else table.shape[1] - 1)
+            mean, shift = means[a, j - 1], means[a, j] + means[a, max(j - 2, 0)] * (j > 1)
+            for i in range(LANES):
+                twice = 2 * (table[0, last, i] + mean)
+                table[0, row, i] = t[0, i] * twice - table[0, before, i] - shift
+            for i in range(LANES if len(table) > 1 else 0):
+                half = t[1, i] * (table[0, last, i] + mean) + t[0, i] * table[1, last, i]
+                table[1, row, i] = 2 * half - table[1, before, i]
             for i in range(lanes if len(table) > 2 else 0):
-                inner = speed * work[2, i] * work[1, i] + 2 * rate * work[3, i] * work[0, i]
-                table[2, row, i] = -speed * work[1, i] * work[1, i] * work[1, i] * inner
+                half = t[2, i] * (table[0, last, i] + mean) + t[0, i] * table[2, last, i]
+                table[2, row, i] = 2 * half + 4 * t[1, i] * table[1, last, i] - table[2, before, i]
+
+
+@subroutine
+def _new_rows(count: Any) -> Any:
+    """Zeros, with each row at the start of a cache line and none in the same set as the next."""
+    width = LANES + 8
+    memory = np.zeros(count * width + 8)
+    start = -np.int64(memory.ctypes.data) // 8 % 8
+    return memory[start : start + count * width].reshape(count, width)
 
 
 @subroutine
 def _new_table(derivatives: Any, d: Any) -> Any:
-    """Its last row is the factor 1, which is where a padding of −1 points."""
-    table = np.empty((1 + derivatives, d * MAX_DEGREE + 1, LANES))
-    for order in range(1 + derivatives):
-        for i in range(LANES):
-            table[order, -1, i] = order == 0
-    return table
+    """With room for t and its derivatives. Its last row is 1, which is where a −1 points."""
+    height = d * MAX_DEGREE + 1
+    table = _new_rows((1 + derivatives) * height).reshape(1 + derivatives, height, -1)
+    for i in range(LANES):
+        table[0, -1, i] = 1.0
+    return table, _new_rows(np.int64(3))
+
+
+@subroutine
+def _four(order: Integers, at: Any, end: Any) -> Any:
+    """The next four functions of a run. Its last one is repeated to make up the number."""
+    last = end - 1
+    return order[at], order[min(at + 1, last)], order[min(at + 2, last)], order[min(at + 3, last)]
 
 
 @kernel
@@ -142,53 +188,49 @@ def _add_sums(
     means: In2,
     tops: Integers,
     factors: Integers,
+    order: Integers,
+    edges: Integers,
     coefficients: In2,
     eta: Out2,
     gradient: Out3,
 ) -> None:
     d, n = scaled.shape
     sloped = gradient.shape[1] > 0
-    table = _new_table(np.int64(sloped), d)
-    # The sum's derivative in each polynomial, from which the chain rule gives the gradient.
-    partial, total = np.empty((d * MAX_DEGREE + 1, LANES)), np.empty(LANES)
-    values = table[0]
+    (table, t), series = _new_table(np.int64(sloped), d), _new_rows(np.int64(2))
     for start in range(0, n, LANES):
         lanes = min(LANES, n - start)
-        _tabulate(scaled, start, lanes, rates, means, tops, table)
+        _tabulate(scaled, start, lanes, rates, means, tops, t, table)
         for c in range(len(coefficients)):
-            for i in range(lanes):
-                total[i] = 0.0
-            for a in range(d if sloped else 0):
-                for row in range(a * MAX_DEGREE, a * MAX_DEGREE + tops[a]):
-                    for i in range(lanes):
-                        partial[row, i] = 0.0
-            for f in range(coefficients.shape[1]):
-                size, one, two, three = (
-                    coefficients[c, f],
-                    factors[3 * f],
-                    factors[3 * f + 1],
-                    factors[3 * f + 2],
-                )
-                if three < 0 and sloped:  # by far the most common case, so it has its own loop
-                    for i in range(lanes):
-                        first, second = size * values[one, i], values[two, i]
-                        total[i] += first * second
-                        partial[one, i] += size * second
-                    for i in range(lanes if two >= 0 else 0):
-                        partial[two, i] += size * values[one, i]
-                    continue
+            for run in range(len(edges) - 1):
+                first, end = edges[run], edges[run + 1]
+                for k in range(len(table)):
+                    for i in range(LANES):
+                        series[k, i] = 0.0
+                    for at in range(first, end, 4):
+                        e, f, g, h = _four(order, at, end)
+                        ce, cf = coefficients[c, e], coefficients[c, f] * (at + 1 < end)
+                        cg, ch = (
+                            coefficients[c, g] * (at + 2 < end),
+                            coefficients[c, h] * (at + 3 < end),
+                        )
+                        e, f, g, h = factors[3 * e], factors[3 * f], factors[3 * g], factors[3 * h]
+                        for i in range(LANES):
+                            low = ce * table[k, e, i] + cf * table[k, f, i]
+                            series[k, i] += low + cg * table[k, g, i] + ch * table[k, h, i]
+                f = order[first]
+                a, two, three = factors[3 * f] // MAX_DEGREE, factors[3 * f + 1], factors[3 * f + 2]
                 for i in range(lanes):
-                    total[i] += size * values[one, i] * values[two, i] * values[three, i]
-                for _ in range(3 if sloped else 0):
-                    for i in range(lanes if one >= 0 else 0):
-                        partial[one, i] += size * values[two, i] * values[three, i]
-                    one, two, three = two, three, one
-            for i in range(lanes):
-                eta[c, np.uint64(start + i)] += total[i]
-            for a in range(d if sloped else 0):
-                for row in range(a * MAX_DEGREE, a * MAX_DEGREE + tops[a]):
-                    for i in range(lanes):
-                        gradient[c, a, np.uint64(start + i)] += partial[row, i] * table[1, row, i]
+                    rest = table[0, two, i] * table[0, three, i]
+                    eta[c, np.uint64(start + i)] += series[0, i] * rest
+                for i in range(lanes if sloped else 0):
+                    rest = table[0, two, i] * table[0, three, i]
+                    gradient[c, a, np.uint64(start + i)] += series[1, i] * rest
+                for _ in range(2):
+                    a = two // MAX_DEGREE
+                    for i in range(lanes if sloped and two >= 0 else 0):
+                        rest = table[1, two, i] * table[0, three, i]
+                        gradient[c, a, np.uint64(start + i)] += series[0, i] * rest
+                    two, three = three, two
 
 
 @kernel
@@ -198,26 +240,36 @@ def _totals(
     means: In2,
     tops: Integers,
     factors: Integers,
+    order: Integers,
+    edges: Integers,
     factor: In2,
     totals: Out2,
 ) -> None:
     d, n = scaled.shape
-    table = _new_table(np.int64(0), d)
+    (table, t), rest = _new_table(np.int64(0), d), _new_rows(np.int64(1))[0]
     values = table[0]
     for start in range(0, n, LANES):
         lanes = min(LANES, n - start)
-        _tabulate(scaled, start, lanes, rates, means, tops, table)
+        _tabulate(scaled, start, lanes, rates, means, tops, t, table)
         for c in range(len(factor)):
-            for f in range(totals.shape[1]):
-                one, two, three, total = factors[3 * f], factors[3 * f + 1], factors[3 * f + 2], 0.0
+            for run in range(len(edges) - 1):
+                first, end = edges[run], edges[run + 1]
+                two, three = factors[3 * order[first] + 1], factors[3 * order[first] + 2]
+                for i in range(lanes, LANES):
+                    rest[i] = 0.0
                 for i in range(lanes):
-                    total += (
-                        factor[c, np.uint64(start + i)]
-                        * values[one, i]
-                        * values[two, i]
-                        * values[three, i]
-                    )
-                totals[c, f] += total
+                    rest[i] = factor[c, np.uint64(start + i)] * values[two, i] * values[three, i]
+                for at in range(first, end, 4):
+                    e, f, g, h = _four(order, at, end)
+                    re, rf, rg, rh = factors[3 * e], factors[3 * f], factors[3 * g], factors[3 * h]
+                    se = sf = sg = sh = 0.0
+                    for i in range(LANES):
+                        se, sf = se + rest[i] * values[re, i], sf + rest[i] * values[rf, i]
+                        sg, sh = sg + rest[i] * values[rg, i], sh + rest[i] * values[rh, i]
+                    totals[c, e] += se
+                    totals[c, f] += sf * (at + 1 < end)
+                    totals[c, g] += sg * (at + 2 < end)
+                    totals[c, h] += sh * (at + 3 < end)
 
 
 @kernel
@@ -225,11 +277,11 @@ def _fill(
     scaled: In2, rates: In1, means: In2, tops: Integers, factors: Integers, factor: In1, out: Out2
 ) -> None:
     d, n = scaled.shape
-    table = _new_table(np.int64(0), d)
+    table, t = _new_table(np.int64(0), d)
     values = table[0]
     for start in range(0, n, LANES):
         lanes = min(LANES, n - start)
-        _tabulate(scaled, start, lanes, rates, means, tops, table)
+        _tabulate(scaled, start, lanes, rates, means, tops, t, table)
         for f in range(len(out)):
             one, two, three = factors[3 * f], factors[3 * f + 1], factors[3 * f + 2]
             for i in range(lanes):
@@ -249,10 +301,10 @@ def _bending(
     bends: Out3,
 ) -> None:
     d, n = scaled.shape
-    table = _new_table(np.int64(2), d)
+    table, t = _new_table(np.int64(2), d)
     for start in range(0, n, LANES):
         lanes = min(LANES, n - start)
-        _tabulate(scaled, start, lanes, rates, means, tops, table)
+        _tabulate(scaled, start, lanes, rates, means, tops, t, table)
         entry = 0
         for f in range(len(mixed)):
             one, two, three = factors[3 * f], factors[3 * f + 1], factors[3 * f + 2]
