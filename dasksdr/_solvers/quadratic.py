@@ -53,6 +53,14 @@ class Quadratic:
         """The length of a change, as a multiple of the estimate's own statistical error."""
         return np.sqrt(max(self.curvature(change), 0) / (self.dispersion * max(self.n_free, 1)))
 
+    def in_strongest(self, count: int) -> "Quadratic":
+        """The model in which only this many directions move: those with the most curvature."""
+        d, q = self.basis.shape
+        axes = leading(np.einsum("aibi->ab", self.hessian.reshape(d, q, d, q)))[1][:count]
+        moving = np.kron(axes.T @ axes, np.eye(q))
+        hessian = moving @ self.hessian @ moving
+        return replace(self, score=axes.T @ axes @ self.score, hessian=hessian)
+
     def corrected(self, secants: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Quadratic":
         """BFGS updates from earlier changes and the falls in the score that they caused.
 

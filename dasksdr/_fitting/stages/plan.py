@@ -74,7 +74,7 @@ def fit_index_model(
     prepared = prepare(found, settings, settings.features(len(found.mean)))
     prepared, choice = choose_model(found, prepared, settings)
     tuned = tune(found, prepared, choice, settings)
-    finished = take_rounds(tuned, settings, settings.step)
+    finished = take_rounds(tuned, settings, _step_for(found, choice, settings.step))
     if not (tuned.on_pilot and choice.state.d):
         return conclude(found, prepared, choice, tuned, finished)
     tuning, state, at = tuned.reader.tuning, finished.state, finished.descent.last
@@ -102,6 +102,19 @@ def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) 
     standardise = replace(prepared.standardise, fitted_weights=weights)
     reader = Reader(found, standardise, problem, prepared.problem.design_effect, settings.announce)
     return Tuned(reader, state, not choice.beyond_pilot)
+
+
+def _step_for(found: Survey, choice: Choice, step: Step) -> Step:
+    """Directions forced beyond the evidence of all the rows stay where the pilot put them.
+
+    They have no optimum to converge to, and would cost reads only to chase noise.
+    """
+    point = choice.state.parameters
+    if point.is_flat or choice.n_supported == len(point.directions):
+        return step
+    if len(found.pilot) == found.n_samples:
+        return step
+    return lambda model: step(model.in_strongest(choice.n_supported))
 
 
 def take_rounds(tuned: Tuned, settings: Settings, step: Step) -> Finished:
