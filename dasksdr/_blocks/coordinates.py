@@ -7,6 +7,7 @@ import numpy as np
 
 from .._data.graph.block import Block
 from .._data.graph.sparse_rows import SparseRows
+from .jit import In1, In2, Out1, kernel
 from .outcome import Outcome
 from .predictor import Sample
 from .units import Units
@@ -56,11 +57,19 @@ class LeverageBound:
     limit: float  # on the squared Mahalanobis distance
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        distance = self.counted[: len(x)] @ np.square(x)
-        if len(z):
-            distance += self.counted[len(x) :] @ np.square(z)
+        distance = np.zeros(x.shape[1])
+        for values, counted in (x, self.counted[: len(x)]), (z, self.counted[len(x) :]):
+            _add_squares(np.ascontiguousarray(values), counted, distance)
         # Squared, so that the pull of a gross value falls to nothing rather than to a constant.
         return np.square(self.limit / np.maximum(distance, self.limit))
+
+
+@kernel
+def _add_squares(values: In2, factors: In1, total: Out1) -> None:
+    for j in range(len(values)):
+        row, factor = values[j], factors[j]
+        for i in range(len(total)):
+            total[i] += factor * row[i] * row[i]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .basis import Basis
 from .gram import gram_of
+from .surface_gram import is_surface, surface_gram
 
 # Rows are worked on in tiles whose design matrix about fits in the cache.
 TILE_ROWS = 2048
@@ -37,7 +38,12 @@ class Sample:
 
     def take(self, rows: slice | np.ndarray) -> Self:
         arrays = self._arrays().items()
-        taken: Any = {name: np.ascontiguousarray(a[..., rows]) for name, a in arrays}
+        taken: Any
+        if isinstance(rows, slice):
+            taken = {name: np.ascontiguousarray(a[..., rows]) for name, a in arrays}
+        else:  # NumPy's take is several times faster than indexing
+            positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+            taken = {name: a.take(positions, axis=-1) for name, a in arrays}
         return replace(self, **taken)
 
     @cached_property
@@ -168,7 +174,7 @@ class Design:
     def gram(self, weight: np.ndarray, coupling: np.ndarray | None = None) -> np.ndarray:
         """Σ ∂η'·(diag(weight) − vv')·∂η over the rows, where v is the coupling."""
         if len(weight) == 1:
-            return gram_of(self.by_row(np.sqrt(weight)))
+            return self._gram_of_one(weight[0])
         gram = np.zeros((self.parameters.size,) * 2)
         k, width = self.parameters.coefficients.shape
         # The outputs share the directions. If those are most of the cost, they are done once.
@@ -207,6 +213,18 @@ class Design:
             for a, b in combinations_with_replacement(range(d), 2):
                 within[a, :, b] = within[b, :, a] = (x * bends[a, b]) @ x.T
         return np.vstack([mixed.reshape(k * width, d * q), within.reshape(d * q, d * q)])
+
+    def _gram_of_one(self, weight: np.ndarray) -> np.ndarray:
+        rows, basis = self.by_row(np.sqrt(weight)[None]), self.parameters.basis
+        # Where the link is under half of the parameters, the symmetry of the plain product wins.
+        if not is_surface(basis) or len(rows) > 2 * len(basis):
+            return gram_of(rows)
+        gram, curved = np.empty((len(rows), len(rows))), self.parameters.curved
+        others = np.r_[: curved.start, curved.stop : len(rows)]
+        gram[:, others] = rows @ rows[others].T
+        gram[others] = gram[:, others].T
+        gram[curved, curved] = surface_gram(basis, self.indices, weight)
+        return gram
 
     def _gram_of_directions(self, weight: np.ndarray) -> np.ndarray:
         x, (d, q) = self.x, self.parameters.directions.shape

@@ -16,7 +16,7 @@ from .sums import Likelihood, Sums, running_total
 from .thinning import Thinning
 
 # Scores need few arrays, so their tiles can be longer than those of the Hessian.
-SCORE_TILE_ROWS = 8192
+SCORE_TILE_ROWS = 32_768
 # Units beyond this many are merged at random, which leaves standard errors unbiased and within 2%.
 MAX_UNITS = 2048
 
@@ -74,7 +74,7 @@ class Round:
         sums = self.likelihood.sums(rows, design, working)
 
         draws = self.thinning.draw(part.numbers, rows, design, working)
-        taken = np.flatnonzero(draws[0] + draws[1])
+        taken = np.flatnonzero(draws[0] + draws[1] > 0)
         drawn.append((rows.take(taken), draws[:, taken]))
         return Read(
             sums,

@@ -16,7 +16,7 @@ from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Sums
 from ..._solvers.newton import newton_change
 from ..._solvers.quadratic import Quadratic, polar
-from .linalg import cholesky, complement, inverse_root, kron, solve
+from .linalg import cholesky, complement, inverse_root, is_positive, kron, solve
 from .loop import Move
 
 # The axes of the link need not be orthogonal, but the prior det(WW')^this keeps them apart.
@@ -96,17 +96,27 @@ class Evaluation:
         expected, outside = self.expected, self.outside
         if self.sums.bending is None or not outside.size:
             return expected
+        exact, excess, metric = self._bent
+        if not is_positive(excess + (1 - floor) * metric):
+            values, axes = eigh(excess, metric)
+            excess = metric @ axes * values.clip(floor - 1) @ (metric @ axes).T
+        return exact._replace(hessian=expected.hessian + outside @ excess @ outside.T)
+
+    @cached_property
+    def _bent(self) -> tuple[Profile, np.ndarray, np.ndarray]:
+        """The exact profile; and along `outside`, its excess curvature and the expected one."""
+        expected, outside = self.expected, self.outside
         exact = self._profile(self.sums.gram[:, self._split :] - self.sums.bending)
-        followed = outside - self.turns @ self._turning(expected.hessian @ outside)
+        followed = outside
+        if self.turns.size:
+            followed = outside - self.turns @ self._turning(expected.hessian @ outside)
         metric = followed.T @ expected.hessian @ followed
         metric += np.eye(len(metric)) * (self.dispersion + 1e-9 * np.abs(metric).max())
         if self.loadings is not None:
             # The few rows behind a rare loading would bend it by their noise alone.
             common = np.linalg.inv(np.eye(len(self.loadings)) + self.loadings)
             followed = kron(np.eye(len(self.basis)), common) @ followed
-        excess, axes = eigh(followed.T @ (exact.hessian - expected.hessian) @ followed, metric)
-        back = outside @ metric @ axes
-        return exact._replace(hessian=expected.hessian + back * excess.clip(floor - 1) @ back.T)
+        return exact, followed.T @ (exact.hessian - expected.hessian) @ followed, metric
 
     @cached_property
     def basis(self) -> np.ndarray:

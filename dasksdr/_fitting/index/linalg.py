@@ -15,6 +15,10 @@ def cholesky(gram: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     return factor
 
 
+def is_positive(matrix: np.ndarray) -> bool:
+    return not lapack.dpotrf(matrix, lower=True)[1]
+
+
 def solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
     return lapack.dpotrs(factor, right, lower=True)[0] if right.size else right
 

@@ -1,5 +1,6 @@
 """Turn the pilot into a problem, by a map that the rest of the data can follow."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,9 +9,10 @@ import numpy as np
 from ..._blocks.coordinates import Coordinates, LeverageBound, Standardiser
 from ..._blocks.moments import moments
 from ..._blocks.outcome import Outcome
-from ..._blocks.predictor import Sample
+from ..._blocks.predictor import Sample, tiles_of
 from ..._blocks.sums import Likelihood
 from ..._blocks.weights import weights_from_variance
+from ..._data.graph.threads import on_threads
 from ..._solvers.quadratic import polar
 from ..survey.first_read import Survey
 from ..survey.whitening import feature_scale, whiten
@@ -141,8 +143,9 @@ def _working_scale(
     limit = 5 * len(kept) + FAR**2
     bound = LeverageBound(counted.astype(float), limit)
     reach = np.where(counted, (FENCE + 0.5) * (high - low), np.inf)
+    fences = (low + high) / 2 - reach, (low + high) / 2 + reach
     weight = np.ones(len(X))
-    weight[np.flatnonzero(np.abs(X - (low + high) / 2) > reach) // len(kept)] = 0
+    weight[np.flatnonzero((fences[0] > X) | (fences[1] < X)) // len(kept)] = 0
     mean, covariance = found.mean[kept], exact
     for _ in range(3):
         if weight.min() < 1 or len(pilot) < found.n_samples:
@@ -158,11 +161,15 @@ def _working_scale(
         matrix = np.zeros_like(covariance)
         for part in slice(q), slice(q, None):
             matrix[part, part] = _inverse_root(covariance[part, part])
-        values = matrix @ X.T - (matrix @ mean)[:, None]
-        before, weight = weight, bound(values[:q], values[q:])
+        whiten = Coordinates(np.arange(len(kept)), mean, matrix, q, len(kept) - q)
+        before, weight = weight, np.hstack(_by_tiles(lambda rows: bound(*whiten(X[rows])[:2]), X))
         if np.abs(weight - before).max() < 0.5:
             break
     return mean, covariance, matrix, bound
+
+
+def _by_tiles(func: Callable[[slice], np.ndarray], X: np.ndarray) -> list[np.ndarray]:
+    return list(on_threads(func, tiles_of(len(X), 8192), X.size * X.shape[1]))
 
 
 def _inverse_root(covariance: np.ndarray) -> np.ndarray:

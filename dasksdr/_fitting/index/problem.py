@@ -9,6 +9,7 @@ import pandas as pd
 from ..._blocks.families import Working
 from ..._blocks.predictor import Design, Parameters, Sample, tiles_of
 from ..._blocks.sums import Likelihood, Sums, running_total
+from ..._data.graph.threads import on_threads
 from ..._solvers.newton import newton_step
 from ..._solvers.quadratic import Step
 from .evaluation import Evaluation
@@ -98,7 +99,8 @@ class Problem:
                 bending=design.bending(working.residual) if exact else None,
             )
 
-        return running_total(map(of_tile, self.sample.tiles))
+        work = hessian * len(self) * parameters.size**2
+        return running_total(on_threads(of_tile, self.sample.tiles, work))
 
     def link_sums(self, parameters: Parameters, eta: np.ndarray) -> Sums:
         """The sums of the coefficients alone, with the deviance expanded about another η."""

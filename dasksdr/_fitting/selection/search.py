@@ -50,7 +50,7 @@ class Optimum(NamedTuple):
 
 def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
     """Polished starts for d directions, the best first. `base` is a model with no more."""
-    n, known = problem.rows_worth(max(FIRST_ROWS, ROWS_PER_FEATURE * problem.n_features)), None
+    n, known = problem.rows_worth(_first_rows(problem.n_features)), None
     real = base  # the most directions that are beyond doubt, which more rows need not find again
     while True:
         head, below = problem.head(n), real
@@ -68,6 +68,10 @@ def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[O
         if base.d == d - 1 > 0 and not has_more_to_show(problem, base):
             return found
         n, known = 4 * n, found[0].state.parameters.directions if d <= MAX_DIRECT else None
+
+
+def _first_rows(n_features: int) -> int:
+    return max(FIRST_ROWS, min(100 * n_features, max(10_000, 20 * n_features)))
 
 
 def _with_ridge(problem: Problem, state: State) -> np.ndarray | None:

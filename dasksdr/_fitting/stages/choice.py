@@ -45,7 +45,7 @@ class Choice(NamedTuple):
 def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple[Prepared, Choice]:
     """Also gives the problem again, now with its units."""
     settings.announce("searching for a start")
-    rows = prepared.problem.rows_worth(max(LADDER_ROWS, 100 * prepared.problem.n_features))
+    rows = prepared.problem.rows_worth(LADDER_ROWS)
     null = fit_null(prepared.problem.head(rows))
     glm = fit_glm(as_controls(prepared.problem.head(rows)), null)
     prepared = with_units(found, prepared, as_controls(prepared.problem).residual(glm.parameters))

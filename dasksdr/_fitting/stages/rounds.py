@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._blocks.coordinates import Standardiser
-from ..._blocks.predictor import Parameters
+from ..._blocks.predictor import Parameters, tiles_of
 from ..._blocks.reading import MAX_UNITS, Extra, Read, Round
 from ..._blocks.spread import Spread, UnitScores
+from ..._blocks.sums import running_total
 from ..._blocks.thinning import Thinning
 from ..._blocks.units import Units
 from ..._data.graph.block import Block
+from ..._data.graph.threads import on_threads
 from ..._solvers.quadratic import Step
 from ..errors.sandwich import inverse_factor, spread_in_memory
 from ..index.evaluation import Evaluation
@@ -27,6 +29,7 @@ from .one_step import contraction_of, is_bent, thinning_for
 N_RUNS, MIN_RUN = 512, 4096
 # The pilot's estimate is this many standard errors of the pilot from its optimum, at the most.
 PILOT_TOL = 0.5
+PILOT_PART = 16_384  # rows for one thread at a time
 
 
 class Finished(NamedTuple):
@@ -98,6 +101,8 @@ class Reader:
             replace(self.tuning, design_effect=effect),
             thinning_for(at, n_rows, exact),
         )
+        if pilot is not None:  # it only gives a start, with no errors
+            thinning = thinning._replace(meat=0.0)
         state = carried(state, at, int(n_rows * before / effect))
         state = state._replace(dispersion=state.dispersion * effect / before)
 
@@ -108,7 +113,10 @@ class Reader:
             job = self._round(point, thinning)
             if pilot is None:
                 self.announce(f"round {len(rounds) + 1}")
-            read = self.found.rows.reduce(job, name="round") if pilot is None else job(pilot)
+                read = self.found.rows.reduce(job, name="round")
+            else:
+                parts = [pilot.take(rows) for rows in tiles_of(len(pilot), PILOT_PART)]
+                read = running_total(on_threads(job, parts, len(pilot) * point.size**2))
             if last is None:
                 found = retune(problem, state.prior, state.evaluation(point, read.sums))
                 prior = replace(found.prior, chosen=state.prior.chosen)
