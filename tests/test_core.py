@@ -23,6 +23,7 @@ from dasksdr._blocks.predictor import TILE_ROWS, Design, Parameters, Sample, til
 from dasksdr._blocks.reading import Round
 from dasksdr._blocks.spread import UnitScores, row_meat
 from dasksdr._blocks.sums import Likelihood
+from dasksdr._blocks.surface_gram import is_surface
 from dasksdr._fitting.index.problem import Problem
 from dasksdr._fitting.stages import plan
 from dasksdr._fitting.stages.one_step import thinning_for
@@ -93,6 +94,21 @@ def exact_hessian(sums):
     hessian[:, split:] -= sums.bending
     hessian[split:, :split] -= sums.bending[:split].T
     return hessian
+
+
+@pytest.mark.parametrize("tops", [(14, 9), (3, 40), (MAX_DEGREE, 2)])
+def test_a_link_of_many_functions_in_two_indices(tops):
+    problem, point = any_point("poisson", 1, "flat")
+    degrees = np.argwhere(np.ones(np.add(tops, 1)))[1:]
+    point = point.with_functions(np.random.default_rng(0).permutation(degrees)[: len(degrees) - 5])
+    point.coefficients[:, point.curved] = np.random.default_rng(1).normal(0, 0.03, len(point.basis))
+    assert is_surface(point.basis)
+    theta, rows, sums = naive.flattened(point), problem.sample, problem.sums(point)
+    assert_allclose(problem.eta(point), naive.predictor(theta, point, rows), atol=1e-11)
+    assert_allclose(sums.score, naive_scores(problem, point).sum(axis=0), atol=1e-8)
+    design = approx_fprime_cs(theta, lambda t: naive.predictor(t, point, rows)[0])
+    weight = problem.working(problem.eta(point)).weight
+    assert_allclose(sums.gram, design.T * weight @ design, atol=1e-7)
 
 
 @each_model

@@ -370,3 +370,15 @@ def test_a_steep_link_with_almost_no_noise_converges_on_many_rows():
     assert model.converged_
     assert model.n_reads_ <= 10
     assert subspace_distance(model, truth) < 4e-5
+
+
+@pytest.mark.parametrize("solver", ["newton", "cayley"])
+def test_directions_beyond_the_evidence_cost_no_further_reads(solver, small_pilot):
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(5, size=(40_000, 6))
+    u = X[:, 0] + X[:, 1] / 2
+    mean = u + np.sin(u)
+    model = SemiparametricSDR(3, solver=solver).fit(X, rng.normal(mean))
+    assert model.converged_ and model.n_reads_ <= 5
+    assert np.isinf(model.summary()["stderr"]).all()
+    assert np.median(np.abs(model.predict(X) - mean)) < 0.05

@@ -10,13 +10,13 @@ import numpy as np
 from .._data.graph.block import Block
 from .coordinates import Standardiser
 from .families import Working
-from .predictor import Design, Parameters, Sample, tiles_of
+from .predictor import TILE_ROWS, Design, Parameters, Sample, tiles_of
 from .spread import Spread, row_meat, spread_of
 from .sums import Likelihood, Sums, running_total
 from .thinning import Thinning
 
 # Scores need few arrays, so their tiles can be longer than those of the Hessian.
-SCORE_TILE_ROWS = 32_768
+SCORE_TILE_VALUES = 2**19
 # Units beyond this many are merged at random, which leaves standard errors unbiased and within 2%.
 MAX_UNITS = 2048
 
@@ -52,7 +52,7 @@ class Round:
         reads = (
             self._scores(block.take(slice(start + rows.start, min(start + rows.stop, end))), drawn)
             for start, end in pairwise(edges)
-            for rows in tiles_of(end - start, SCORE_TILE_ROWS)
+            for rows in tiles_of(end - start, self._tile_rows)
         )
         read = running_total(reads)
         samples, draws = zip(*drawn, strict=True)
@@ -63,6 +63,13 @@ class Round:
         gram, bending, meat = running_total(map(self._second_order, tiles, parts))
         sums = read.sums._replace(gram=gram, bending=bending)
         return read._replace(sums=sums, spread=read.spread._replace(meat=meat))
+
+    @property
+    def _tile_rows(self) -> int:
+        point = self.parameters
+        width = len(self.standardise.coordinates.matrix) + point.coefficients[:, point.linear].size
+        width = width if self.standardise.units.kind == "rows" else point.size
+        return max(SCORE_TILE_VALUES // (width + 1), TILE_ROWS)
 
     def _scores(self, part: Block, drawn: list[tuple[Sample, np.ndarray]]) -> Read:
         assert part.numbers is not None

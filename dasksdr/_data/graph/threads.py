@@ -7,7 +7,8 @@ from typing import TypeVar
 import dask
 from dask.system import CPU_COUNT
 
-Part, T = TypeVar("Part"), TypeVar("T")
+Part = TypeVar("Part")
+T = TypeVar("T")
 
 # With fewer operations in all, threads lose more in taking turns than they gain.
 MIN_WORK = 1e9

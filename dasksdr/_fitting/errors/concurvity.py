@@ -38,9 +38,9 @@ def slope_doubts(problem: Problem, state: State, singles: np.ndarray) -> np.ndar
 
     # The terms enter as the first controls.
     coefficients = np.insert(point.coefficients, [1] * len(terms), 0, axis=1)
-    added = np.zeros(coefficients.shape, bool)
-    added[:, 1 : 1 + len(terms)] = True
-    added = np.append(added, np.zeros(point.directions.size, bool))
+    is_term = np.zeros(coefficients.shape, bool)
+    is_term[:, 1 : 1 + len(terms)] = True
+    added = np.append(is_term, np.zeros(point.directions.size, bool))
     wider = problem.with_sample(replace(rows, z=np.vstack([terms, rows.z])))
     sums = wider.sums(replace(point, coefficients=coefficients))
     gram, score = sums.gram[:, added], sums.score

@@ -12,7 +12,7 @@ from ..selection.variance import ramp_weights
 from ..survey.first_read import Survey
 
 # These rows fix the coverage of a 95% interval to about a tenth of a point.
-MAX_ROWS, MIN_ROWS = 40_000, 2_000
+MAX_ROWS, MIN_ROWS, MAX_VALUES = 40_000, 2_000, 5_000_000
 ROWS_PER_KNOT, MAX_KNOTS = 500, 16
 # Beyond its last few rows, a tail is taken as exponential. So no quantile is an extreme row's own.
 TAIL_ROWS = 4
@@ -24,7 +24,8 @@ def summarise_noise(found: Survey, model: Model) -> Noise | None:
     if is_a_class(found, outcome):
         return None
     k, rng = pilot.y.shape[1], np.random.default_rng(0)
-    if len(pilot) > (most := max(MAX_ROWS // int(np.sqrt(k)), MIN_ROWS)):
+    most = min(MAX_ROWS // int(np.sqrt(k)), MAX_VALUES // (len(model.coordinates.matrix) + 1))
+    if len(pilot) > (most := max(most, MIN_ROWS)):
         pilot = pilot.take(np.sort(rng.choice(len(pilot), most, replace=False)))
     weight = np.ones(len(pilot)) if pilot.weight is None else pilot.weight
     x, z, offset = model.coordinates(pilot.X)

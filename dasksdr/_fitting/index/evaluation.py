@@ -74,6 +74,12 @@ class Evaluation:
         return solve(self.link_factor, self.link_score)
 
     @property
+    def link_gain(self) -> float:
+        """The fall in the deviance that this step promises."""
+        step, split = self.link_step, self._split
+        return step @ (2 * self.sums.score[:split] - self.sums.gram[:split, :split] @ step)
+
+    @property
     def best_coefficients(self) -> np.ndarray:
         return self.parameters.coefficients + self.link_step.reshape(self.precision.shape)
 

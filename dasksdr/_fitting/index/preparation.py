@@ -1,6 +1,5 @@
 """Turn the pilot into a problem, by a map that the rest of the data can follow."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -74,7 +73,10 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
     sample = standardise(found.pilot)
     scale = 1 / sample.weight.mean()
     order = shuffle(sample.x, sample.y)
-    sample = replace(sample, weight=sample.weight * scale).take(order)
+    for values in sample.x:  # in place, as fresh memory for a copy costs more than the shuffle
+        values[:] = values[order]
+    others = replace(sample, x=sample.x[:0], weight=sample.weight * scale).take(order)
+    sample = replace(others, x=sample.x)
     likelihood = Likelihood(outcome.family, np.ones((len(sample.y), 1)), is_a_class(found, outcome))
     q = len(kept) - r
     rarity = _rarity(found, sample, kept[:q], matrix[:q, :q])
@@ -161,15 +163,18 @@ def _working_scale(
         matrix = np.zeros_like(covariance)
         for part in slice(q), slice(q, None):
             matrix[part, part] = _inverse_root(covariance[part, part])
-        whiten = Coordinates(np.arange(len(kept)), mean, matrix, q, len(kept) - q)
-        before, weight = weight, np.hstack(_by_tiles(lambda rows: bound(*whiten(X[rows])[:2]), X))
+        coordinates = Coordinates(np.arange(len(kept)), mean, matrix, q, len(kept) - q)
+        before, weight = weight, _bounded_weights(X, coordinates, bound)
         if np.abs(weight - before).max() < 0.5:
             break
     return mean, covariance, matrix, bound
 
 
-def _by_tiles(func: Callable[[slice], np.ndarray], X: np.ndarray) -> list[np.ndarray]:
-    return list(on_threads(func, tiles_of(len(X), 8192), X.size * X.shape[1]))
+def _bounded_weights(X: np.ndarray, coordinates: Coordinates, bound: LeverageBound) -> np.ndarray:
+    def of_tile(rows: slice) -> np.ndarray:
+        return bound(*coordinates(X[rows])[:2])
+
+    return np.hstack([*on_threads(of_tile, tiles_of(len(X)), X.size * X.shape[1])])
 
 
 def _inverse_root(covariance: np.ndarray) -> np.ndarray:

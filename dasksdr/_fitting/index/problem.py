@@ -76,8 +76,11 @@ class Problem:
     def head(self, n: int) -> "Problem":
         if n >= len(self):
             return self
-        effect = 1 + (self.design_effect - 1) * n / len(self)  # fewer rows share a unit
-        return replace(self, sample=self.sample.take(slice(n)), design_effect=effect)
+        return replace(self, sample=self.sample.take(slice(n)), design_effect=self.effect_at(n))
+
+    def effect_at(self, n_rows: float) -> float:
+        """The design effect of this many rows of the same units, each of which then has more."""
+        return 1 + (self.design_effect - 1) * n_rows / len(self)
 
     def rows_worth(self, n: int) -> int:
         """How many rows tell as much as n of equal weight, by Kish's formula."""
@@ -191,10 +194,8 @@ class Problem:
         sums = at.sums
         dispersion = np.max(sums.squares / (sums.information + 1e-300))
         if not self.likelihood.exact:
-            step, size = at.link_step, len(at.link_step)
-            gain = step @ (2 * sums.score[:size] - sums.gram[:size, :size] @ step)
             used = (at.freedom.sum() + at.parameters.directions.size) / self.n_outputs
-            dispersion *= np.clip(1 - gain / (sums.deviance + 1e-300), 1e-6, 1)
+            dispersion *= np.clip(1 - at.link_gain / (sums.deviance + 1e-300), 1e-6, 1)
             dispersion /= max(1 - used / sums.rows, 0.25)
         return max(dispersion, MIN_DISPERSION) * self.design_effect * self.weight_effect
 

@@ -97,8 +97,8 @@ class Smoothing:
         """A read gives the exact score at a basis. The pilot's rows give the Hessian."""
         pilot, window = self.pilot, self.window._replace(basis=start)
         if self.settings.bandwidth is None:
-            growth, effect = found.n_samples / len(pilot), pilot.design_effect
-            window = window.for_more_rows(growth * effect / (1 + (effect - 1) * growth))
+            growth = found.n_samples / pilot.effect_at(found.n_samples)
+            window = window.for_more_rows(growth * pilot.design_effect / len(pilot))
         grid = self._grid(window, found.n_samples)
         standardise = replace(standardise, fitted_weights=self.bound if self.bound.binds else None)
         halves = [pilot.sample.take(rows) for rows in np.s_[: len(pilot) // 2, len(pilot) // 2 :]]

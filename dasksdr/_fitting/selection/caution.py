@@ -13,12 +13,11 @@ from ..index.evaluation import Evaluation
 from ..index.linalg import inverse_root
 from ..index.problem import Problem, State
 from .held_out import Folds
-from .smoothness import retune, settle
+from .smoothness import CONVERGED, retune, settle
 
 CAUTIONS = 10.0, 100.0, 1000.0
 TOLERATED = 3.0  # standard errors of the paired held-out loss
 GLANCE_ROWS = 200
-RECOVERY = 6  # steps that bring a cautious penalty back to the likeliest one
 
 
 def is_on_lattice(problem: Problem, state: State, singles: np.ndarray) -> bool:
@@ -52,7 +51,7 @@ def forgone(problem: Problem, state: State, at: Evaluation) -> np.ndarray:
     """What caution adds to the mean squared error of the parameters, by the link without it."""
     error = np.zeros((state.parameters.size,) * 2)
     if problem.caution > 1:
-        bold = retune(replace(problem, caution=1.0), state.prior, at, RECOVERY).at
+        bold = retune(replace(problem, caution=1.0), state.prior, at, CONVERGED).at
         gap = (bold.best_coefficients - at.best_coefficients).ravel()
         wide, narrow = (inverse_root(e.link_factor) for e in (bold, at))
         excess, axes = leading(wide.T @ wide - narrow.T @ narrow)

@@ -16,7 +16,8 @@ from .smoothness import relinked, settle
 from .starts import Starts
 
 # The search takes four times the rows until its estimate is this exact.
-FIRST_ROWS, ROWS_PER_FEATURE, GOOD_ERROR = 2_000, 100, 0.35
+GOOD_ERROR = 0.35
+ROWS_PER_FEATURE, FIRST_ROWS, MOST_FIRST_ROWS = 100, 2_000, 20_000
 POLISH, POLISH_PASSES = Stopping(max_rounds=3, tol=1.5), 4
 # While the best starts disagree, more are tried: this many rows' worth, and no more than 6.
 EXTRA_START_ROWS, MAX_EXTRA_STARTS = 12_000, 6
@@ -50,7 +51,8 @@ class Optimum(NamedTuple):
 
 def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[Optimum]:
     """Polished starts for d directions, the best first. `base` is a model with no more."""
-    n, known = problem.rows_worth(_first_rows(problem.n_features)), None
+    first = min(max(ROWS_PER_FEATURE * problem.n_features, FIRST_ROWS), MOST_FIRST_ROWS)
+    n, known = problem.rows_worth(first), None
     real = base  # the most directions that are beyond doubt, which more rows need not find again
     while True:
         head, below = problem.head(n), real
@@ -68,10 +70,6 @@ def search(problem: Problem, d: int, base: State, singles: np.ndarray) -> list[O
         if base.d == d - 1 > 0 and not has_more_to_show(problem, base):
             return found
         n, known = 4 * n, found[0].state.parameters.directions if d <= MAX_DIRECT else None
-
-
-def _first_rows(n_features: int) -> int:
-    return max(FIRST_ROWS, min(100 * n_features, max(10_000, 20 * n_features)))
 
 
 def _with_ridge(problem: Problem, state: State) -> np.ndarray | None:

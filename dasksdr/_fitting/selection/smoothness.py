@@ -19,6 +19,9 @@ FUNCTIONS_PER_INDEX = 26
 ROOM = 2.2
 # These bound the time, which grows with their square.
 MAX_FUNCTIONS, MAX_COEFFICIENTS = 400, 1200
+CONVERGED = 8  # steps of the penalty, from one that is far off
+# In noise variances for each degree of freedom, of which Mallows's Cp would ask two.
+WORTH_DETAIL, LOOSENINGS = 6.0, (0, 2, 4, 8, 12)
 ROUGH = Stopping(max_rounds=6, tol=1.0)
 MAX_PASSES = 8
 # A scoring step has failed if the deviance is this share over what it promised.
@@ -77,6 +80,41 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
     return Retuned(wanted, replace(at, precision=precision))
 
 
+def refined(problem: Problem, state: State, at: Evaluation) -> State:
+    """With the penalty for far more rows than it was tuned on, and the same functions.
+
+    Many rows can show detail that no decay of the variances describes, so the likeliest penalty is
+    then loosened for as long as each degree of freedom clearly lowers the deviance.
+    """
+    point, (prior, tuned) = at.parameters, retune(problem, state.prior, at, CONVERGED)
+    state = State(point, state.prior, tuned.dispersion)
+    if point.is_flat:
+        return state
+
+    def criterion(trial: State) -> float:
+        fit = trial.evaluation(point, at.sums)
+        return WORTH_DETAIL * problem.caution * fit.freedom.sum() - fit.link_gain / fit.dispersion
+
+    prior = replace(prior, chosen=state.prior.chosen)
+    shifts = LOOSENINGS if problem.bandwidth is None else [0]
+    trials = (state._replace(prior=replace(prior, shifts=prior.shifts + s)) for s in shifts)
+    best = min(trials, key=criterion)
+    return best if _is_foreseen(problem, best.evaluation(point, at.sums)) else state
+
+
+def _is_foreseen(problem: Problem, at: Evaluation) -> bool:
+    """Whether the deviance is about quadratic over the link's step, as tuning assumes.
+
+    It is not when new rows hold a rare class where the model had ruled it out.
+    """
+    if problem.likelihood.family.name == "gaussian":
+        return True
+    before = problem.eta(at.parameters)
+    after = problem.eta(replace(at.parameters, coefficients=at.best_coefficients))
+    promised = problem.working(before).moved(after - before).deviance.sum()
+    return problem.working(after).deviance.sum() < promised + MISSED * abs(promised)
+
+
 def relinked(
     problem: Problem,
     directions: np.ndarray,
@@ -112,14 +150,13 @@ def scored(problem: Problem, found: Retuned) -> State:
     state, at = found.held, found.at
     if problem.likelihood.family.name == "gaussian":
         return state
-    start, size = found.state(at.parameters).parameters, len(at.link_step)
+    start = found.state(at.parameters).parameters
 
     def evaluated(point: Parameters) -> Evaluation:
         return state.evaluation(point, problem.sums(point, hessian=False))
 
     for _ in range(MAX_SCORINGS):
-        step, sums = at.link_step, at.sums
-        promised = sums.deviance - step @ (2 * sums.score[:size] - sums.gram[:size, :size] @ step)
+        promised = at.sums.deviance - at.link_gain
         best = evaluated(state.parameters)
         if best.sums.deviance < promised + MISSED * abs(promised):
             break
@@ -129,7 +166,7 @@ def scored(problem: Problem, found: Retuned) -> State:
             if shorter.loss >= best.loss < np.inf:
                 break
             best = shorter
-        start, size = best.parameters, best.parameters.coefficients.size
+        start = best.parameters
         at = state.evaluation(start, problem.link_sums(start, problem.eta(start)))
         state = state._replace(parameters=replace(start, coefficients=at.best_coefficients))
     else:

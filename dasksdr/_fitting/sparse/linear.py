@@ -124,9 +124,7 @@ class LinearLasso:
         return LeftOut(fitted, fitted - held_out)
 
     def _effect(self, point: Point) -> float:
-        return 1 + (self.prepared.problem.design_effect - 1) * point.sums.rows / len(
-            self.found.pilot
-        )
+        return self.prepared.problem.effect_at(point.sums.rows)
 
     def _follow(
         self, point: Point, alpha: float, factor: float, patience: int, reduce: Reduce

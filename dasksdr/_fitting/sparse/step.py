@@ -102,7 +102,7 @@ def _variance_ratios(screener: Screener, tuned: Tuned, chart: Chart) -> np.ndarr
     )
     growth = screener.found.n_samples / len(problem)  # more rows share a unit
     effects = 1 + np.maximum(together / alone - 1, 0) * growth
-    return ratios * effects / (1 + (problem.design_effect - 1) * growth)
+    return ratios * effects / problem.effect_at(screener.found.n_samples)
 
 
 def _variances(problem: Problem, state: State, chart: Chart) -> list[np.ndarray]:

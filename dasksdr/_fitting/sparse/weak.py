@@ -50,7 +50,7 @@ def with_weak_features(
         return few
     # Together the weak features must pay what one feature does, and gain enough to matter.
     entry_cost = chdtri(1, entry_level(screener, 1))
-    effect = 1 + (prepared.problem.design_effect - 1) * found.n_samples / len(found.pilot)
+    effect = prepared.problem.effect_at(found.n_samples)
     bar = max(entry_cost, MIN_GAIN * found.n_samples / effect)
     promise = _soft_gain(statistics, screener.features.ranks) + (step.left_over if step else 0)
     in_memory = len(found.pilot) == found.n_samples
@@ -123,7 +123,7 @@ def _risk(
     freedom = finished.descent.last.freedom.sum()
     freedom += step.freedom() if step else 0
     share = len(problem) / found.n_samples
-    freedom *= 1 + (problem.design_effect - 1) / share
+    freedom *= problem.effect_at(found.n_samples)
     return fitted.deviance.sum() + dispersion * optimism(
         freedom, found.n_samples
     ) * share, dispersion
@@ -152,8 +152,7 @@ def _conclude(
         parameters=replace(point, directions=point.directions * direction / length)
     )
 
-    effect = problem.design_effect
-    reader = Reader(found, prepared.standardise, problem, effect, settings.announce, index_moments)
+    reader = Reader(found, prepared.standardise, problem, settings.announce, index_moments)
     finished = reader.finish(state, Stopping(1, np.inf), lambda model: model.basis, on_pilot=False)
     at, unused = finished.descent.last, np.eye(len(prepared.standardise.coordinates.columns))
     refit = replace(finished.descent, point=at.move(newton_step(at.model)).point)

@@ -112,7 +112,7 @@ def _ask_all_rows(
 ) -> None:
     """Add the directions that all the rows show, though the pilot does not."""
     pilot, state = prepared.problem, ladder.best.state
-    reader = Reader(found, prepared.standardise, pilot, pilot.design_effect, settings.announce)
+    reader = Reader(found, prepared.standardise, pilot, settings.announce)
     while state.d < wanted:
         if state.d:
             # The pilot's own error would hide anything weaker.

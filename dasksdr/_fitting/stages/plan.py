@@ -100,7 +100,7 @@ def tune(found: Survey, prepared: Prepared, choice: Choice, settings: Settings) 
         problem, state, weights = weigh_rows(problem, state, settings.variance, prepared.singles)
     state = released(problem, state)
     standardise = replace(prepared.standardise, fitted_weights=weights)
-    reader = Reader(found, standardise, problem, prepared.problem.design_effect, settings.announce)
+    reader = Reader(found, standardise, problem, settings.announce)
     return Tuned(reader, state, not choice.beyond_pilot)
 
 

@@ -22,7 +22,7 @@ from ..index.evaluation import Evaluation
 from ..index.loop import Descent, Progress, Stopping, descend
 from ..index.problem import Problem, State
 from ..selection.dependence import runs_are_dependent
-from ..selection.smoothness import carried, retune
+from ..selection.smoothness import carried, refined
 from ..survey.first_read import Survey
 from .one_step import contraction_of, is_bent, thinning_for
 
@@ -52,7 +52,6 @@ class Reader:
     found: Survey
     standardise: Standardiser
     tuning: Problem  # the first rows of the pilot
-    design_effect: float  # of the whole pilot
     announce: Callable[[str], None]
     extra: Extra | None = None  # further sums that the last round is to bring
 
@@ -65,7 +64,9 @@ class Reader:
         if on_pilot and len(tuning) < len(found.pilot) < found.n_samples:
             rough = Stopping(stopping.max_rounds, PILOT_TOL)
             nearer = replace(self, extra=None)._by_reads(state, at, exact, rough, step, found.pilot)
-            state, last = nearer.state, nearer.descent.last
+            # All the rows tune the penalty afresh, which would diverge from a loosened one.
+            prior, last = replace(nearer.prior, shifts=state.prior.shifts), nearer.descent.last
+            state = nearer.state._replace(prior=prior)
             at = state.evaluation(last.parameters, last.sums)
             finished = self._by_reads(state, at, exact, stopping, step)
             return finished._replace(pilot_rounds=nearer.descent.rounds)
@@ -95,8 +96,7 @@ class Reader:
     ) -> Finished:
         """Over the pilot if it is given, and else over all the rows. `at` is on fewer rows."""
         n_rows = self.found.n_samples if pilot is None else len(pilot)
-        effect = 1 + (self.design_effect - 1) * n_rows / len(self.found.pilot)
-        before = 1 + (self.design_effect - 1) * at.n_rows / len(self.found.pilot)
+        effect, before = self.tuning.effect_at(n_rows), self.tuning.effect_at(at.n_rows)
         problem, thinning = (
             replace(self.tuning, design_effect=effect),
             thinning_for(at, n_rows, exact),
@@ -118,13 +118,8 @@ class Reader:
                 parts = [pilot.take(rows) for rows in tiles_of(len(pilot), PILOT_PART)]
                 read = running_total(on_threads(job, parts, len(pilot) * point.size**2))
             if last is None:
-                found = retune(problem, state.prior, state.evaluation(point, read.sums))
-                prior = replace(found.prior, chosen=state.prior.chosen)
-                state = State(point, prior, found.at.dispersion)
-            # The pilot gives a start for all the rows, so it is smoothed as little as they will be.
-            loosened = state.prior.shifts + np.log(self.found.n_samples / n_rows)
-            fitted = state._replace(prior=replace(state.prior, shifts=loosened))
-            return replace(fitted.evaluation(point, read.sums), source=read)
+                state = refined(problem, state, state.evaluation(point, read.sums))
+            return replace(state.evaluation(point, read.sums), source=read)
 
         def contraction(last: Evaluation, point: Parameters) -> float:
             return contraction_of(self.tuning, last, point, thinning)
