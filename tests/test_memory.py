@@ -23,7 +23,7 @@ def peak_of(function, *data, **options):
 
 
 def test_many_clusters_cost_no_more_than_few_and_get_the_right_errors(small_pilot, monkeypatch):
-    monkeypatch.setattr("dasksdr._fitting.stages.rounds.MAX_UNITS", 1_000)  # under the pilot's rows
+    monkeypatch.setattr("dasksdr._fitting.stages.rounds.MAX_UNITS", 900)  # under the ladder's rows
     rng, pairs = np.random.default_rng(0), np.arange(120_000) // 2
     X, noise = rng.normal(size=(60_000, 16))[pairs], rng.normal(size=60_000)[pairs]
     y, model = X[:, 0] + 0.3 * X[:, 0] ** 2 + noise, SemiparametricSDR(1)

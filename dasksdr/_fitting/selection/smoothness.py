@@ -112,7 +112,8 @@ def _is_foreseen(problem: Problem, at: Evaluation) -> bool:
     before = problem.eta(at.parameters)
     after = problem.eta(replace(at.parameters, coefficients=at.best_coefficients))
     promised = problem.working(before).moved(after - before).deviance.sum()
-    return problem.working(after).deviance.sum() < promised + MISSED * abs(promised)
+    deviance = problem.working(after).deviance.sum()
+    return abs(deviance - promised) < MISSED * abs(deviance)
 
 
 def relinked(
