@@ -13,6 +13,7 @@ from scipy.special import expit, ndtr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import mean_poisson_deviance
 
+import dasksdr
 from dasksdr import NoSignalWarning, SemiparametricSDR, datasets
 from dasksdr.metrics import subspace_distance
 
@@ -382,3 +383,17 @@ def test_directions_beyond_the_evidence_cost_no_further_reads(solver, small_pilo
     assert model.converged_ and model.n_reads_ <= 5
     assert np.isinf(model.summary()["stderr"]).all()
     assert np.median(np.abs(model.predict(X) - mean)) < 0.05
+
+
+@pytest.mark.parametrize(
+    "name", ["SemiparametricSDR", "SparseSemiparametricSDR", "MAVE", "SIR", "LassoSIR"]
+)
+def test_random_walks_are_related_only_if_their_changes_are(name):
+    found = []
+    for seed in range(6):
+        walks = np.random.default_rng(seed).normal(size=(3_000, 6)).cumsum(axis=0)
+        X, noise, model = walks[:, 1:], walks[:, 0], getattr(dasksdr, name)()
+        with warnings.catch_warnings(action="ignore", category=dasksdr.NoSignalWarning):
+            found.append([model.fit(X, y).n_components_ for y in (noise, X[:, 0] + noise / 3)])
+    unrelated, related = np.transpose(found)
+    assert not unrelated.any() and np.count_nonzero(related) >= 5

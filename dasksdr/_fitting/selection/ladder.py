@@ -88,8 +88,10 @@ class Ladder:
         announce: Callable[[str], None],
         init: np.ndarray | None,
         handicap: float = 0.0,
+        doubted: Callable[[State, State], Comparison | None] = lambda below, above: None,
     ) -> None:
-        self.handicap = handicap
+        """`doubted` may put weaker evidence from elsewhere in the place of a step's own."""
+        self.handicap, self.doubted, self.has_doubts = handicap, doubted, False
         self.problem, self.singles, self.announce = problem, singles, announce
         self.init, self.folds = init, Folds(problem)
         self.flats: dict[int, Rung] = {}
@@ -100,8 +102,10 @@ class Ladder:
     def climb_flat(self, glm: State, test: ScoreTest, top: int) -> None:
         """Through the ranks of the GLM's slopes, of which one response has only one."""
         first = self.flats[1] = Rung(of_rank(self.problem, glm, 1), self.folds)
-        self.tried[1] = Evidence(first, test.comparison)
-        if test.p_value > SCORE_LEVEL or not self.beats_chance(test.gain):
+        is_clear = test.p_value <= SCORE_LEVEL and self.beats_chance(test.gain)
+        doubt = self._doubt(first) if is_clear else None
+        self.tried[1] = Evidence(first, doubt or test.comparison)
+        if doubt or not is_clear:
             return
         self.best = first
         for d in range(2, min(max_rank(self.problem), top) + 1):
@@ -181,9 +185,8 @@ class Ladder:
 
     def on(self, problem: Problem) -> "Ladder":
         """As far as this one has come, on more rows."""
-        ladder = Ladder(
-            problem, self.null.state, self.singles, self.announce, self.init, self.handicap
-        )
+        rules = self.init, self.handicap, self.doubted
+        ladder = Ladder(problem, self.null.state, self.singles, self.announce, *rules)
         state = carried(self.best.state, self.best.refits.at, len(problem))
         ladder.best = Rung(settle(problem, state)[0], ladder.folds, rivals=self.best.rivals)
         scale = len(problem) / len(self.problem)
@@ -270,10 +273,17 @@ class Ladder:
                 )[0]
                 if self._is_better(again := Rung(state, self.folds), self.best):
                     self._replace(again)
+        if self._is_worthwhile(comparison):
+            comparison = self._doubt(rung) or comparison
         self.tried[rung.state.d] = Evidence(rung, comparison)
         if worthwhile := self._is_worthwhile(comparison):
             self.best = rung
         return worthwhile
+
+    def _doubt(self, rung: Rung) -> Comparison | None:
+        doubt = self.doubted(self.best.state, rung.state)
+        self.has_doubts |= doubt is not None
+        return doubt
 
     def _is_worthwhile(self, comparison: Comparison) -> bool:
         clear = comparison.p_value < LEVEL and self.beats_chance(comparison.gain)

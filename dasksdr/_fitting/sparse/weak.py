@@ -22,6 +22,7 @@ from ..index.problem import Problem
 from ..index.settings import Settings
 from ..selection.flat import as_controls, fit_glm, fit_null, score_test
 from ..selection.ladder import MIN_GAIN, Ladder
+from ..selection.spurious import doubted
 from ..stages.choice import Choice
 from ..stages.plan import Tuned, conclude
 from ..stages.rounds import Finished, Reader
@@ -72,6 +73,8 @@ def with_weak_features(
         return few
     index = lasso.left_out(chosen.best)
     held_out = (index.fitted - index.optimism)[prepared.order]
+    if doubted(prepared, fit_null(prepared.problem), held_out[None]):
+        return few
     choice, loss = _with_link(prepared.problem, held_out / held_out.std(), settings)
     if not choice.n_supported or risk - loss < bar * noise * len(found.pilot):
         return few

@@ -12,13 +12,16 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
+from ..._blocks.centring import project
 from ..._blocks.inverse_moments import Deviations, Encoder, InverseMoments
 from ..._blocks.units import Units
 from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..._data.graph.reduction import add_up
 from ..selection.dependence import find_units
+from ..selection.spurious import changes_score, has_long_memory
 from ..survey.first_read import Survey
 from ..survey.whitening import Whitening, feature_scale
 from .null_law import RankTest
@@ -81,7 +84,8 @@ def choose_rank(
     if len(pilot) == found.n_samples:
         spectrum = fit_spectrum(found, whitening, method, encode)
         sample = IndexedSample.of(pilot, labels, spectrum)
-        return spectrum, sample_rank(sample, method, encode, spectrum)
+        rank = sample_rank(sample, method, encode, spectrum)
+        return spectrum, retracted(rank, units, pilot, spectrum) or rank
 
     coarse = sample_spectrum(pilot, method, encode)
     sample = IndexedSample.of(pilot, labels, coarse)
@@ -94,7 +98,22 @@ def choose_rank(
         sums, k = found.rows.reduce(reader, name="moments"), found.rows.n_responses
         spectrum = decompose(all_folds(sums), found.total_weight, k, whitening, method)
         rank = rank_on_all_rows(rank, sums, reader, pilot, spectrum)
+    rank = retracted(rank, units, pilot, spectrum) or rank
     return spectrum, replace(rank, eigenvalues=tuple(spectrum.eigenvalues[: len(rank.tests)]))
+
+
+def retracted(rank: Rank, units: Units, sample: Block, of: Spectrum) -> Rank | None:
+    """No direction, if the first may be spurious. A cubic in it stands for the link."""
+    if not (rank.count() and has_long_memory(units)):
+        return None
+    y = (sample.y - sample.y.mean(axis=0)) / feature_scale(sample.y.var(axis=0))
+    index = project(sample.X, of.mean, of.directions[:, :1])[:, 0]
+    terms = np.vander(np.tanh(index / 2), 4)
+    signals = np.hstack([y, np.abs(y)])
+    p_value = ndtr(-changes_score(signals.T, (terms @ np.linalg.lstsq(terms, signals)[0]).T))
+    if p_value <= LEVEL:
+        return None
+    return Rank((rank.tests[0]._replace(p_value=p_value),), rank.eigenvalues[:1])
 
 
 def sample_rank(sample: IndexedSample, method: MomentMethod, encode: Encoder, of: Spectrum) -> Rank:

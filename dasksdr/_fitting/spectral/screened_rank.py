@@ -17,6 +17,7 @@ from .rank import (
     pilot_folds,
     pilot_units,
     rank_on_all_rows,
+    retracted,
     sample_rank,
 )
 from .rank_tests import MAX_DIMENSION, FoldReader, FoldSums, IndexedSample, fold_labels
@@ -47,6 +48,8 @@ def screened_pilot_rank(
     spectrum = sample_spectrum(sample, method, coarse_encode)
     indexed = IndexedSample.of(sample, labels, spectrum)
     rank = sample_rank(indexed, method, coarse_encode, spectrum)
+    if nothing := retracted(rank, units, sample, spectrum):
+        return nothing, None
     clear = _on_all_columns(spectrum.directions[:, : rank.count(CLEAR)], columns, p)
     return rank, fold_reader(found, units, method, encode, indexed, clear)
 

@@ -25,6 +25,7 @@ from ..selection.probe import curved_direction, residual_sums
 from ..selection.rival import Rival
 from ..selection.search import beyond_doubt, has_more_to_show
 from ..selection.smoothness import relinked
+from ..selection.spurious import doubted
 from ..survey.first_read import Survey
 from .rounds import Reader
 
@@ -53,12 +54,12 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
     problem = pilot.head(rows)
     init = None if settings.init is None else prepared.whitened(settings.init, found)
 
-    handicap = settings.handicap(pilot.design_effect)
-    ladder = Ladder(problem, null, prepared.singles, settings.announce, init, handicap)
+    rules = init, settings.handicap(pilot.design_effect), partial(doubted, prepared)
+    ladder = Ladder(problem, null, prepared.singles, settings.announce, *rules)
     if d is not None and d > max_rank(problem):
         # Only a curved link can have this many directions, so the ladder may have nothing to tell.
         rung = ladder.curved(d, null)
-        if beyond_doubt(rung.at):
+        if beyond_doubt(rung.at) and not doubted(prepared, null, rung.state):
             ladder.best = rung
             ladder.weigh_rivals()
             best, explained = ladder.best, ladder.explained(glm)
@@ -78,7 +79,7 @@ def choose_model(found: Survey, prepared: Prepared, settings: Settings) -> tuple
 
     ladder.weigh_rivals()
     in_pilot = ladder.best.state.d
-    if len(problem) < found.n_samples and in_pilot < (d or 1):
+    if len(problem) < found.n_samples and in_pilot < (d or 1) and not ladder.has_doubts:
         _ask_all_rows(found, prepared, settings, ladder, d or 1)
     n_supported = ladder.best.state.d
     if n_supported < (d or 0):
