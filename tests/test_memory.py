@@ -1,11 +1,14 @@
-"""A fit's memory does not grow with the clusters, or with the square of the responses."""
+"""Memory does not grow with the rows, with the clusters, or with the square of the responses."""
 
 import tracemalloc
+from functools import partial
 
+import dask
+import dask.array as da
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dasksdr import SemiparametricSDR
+from dasksdr import SemiparametricSDR, to_zarr
 from dasksdr._blocks.families import FAMILIES
 from dasksdr._blocks.outcome import Outcome
 from dasksdr.metrics import subspace_distance
@@ -51,3 +54,12 @@ def test_the_ramps_of_many_responses_are_mixed_in_tiles():
     outcome = Outcome(FAMILIES["gaussian"], zeros, zeros + 1, knots=knots, mixing=mixing)
     assert peak_of(outcome, y) < 2 * y.nbytes / 1e6  # all the ramps would take 7 times y's
     assert_allclose(outcome(y)[:, ::100], outcome(y[::100]), atol=1e-9)
+
+
+def test_writing_a_store_holds_few_blocks_at_a_time(tmp_path, small_pilot, monkeypatch):
+    monkeypatch.setattr("dasksdr._data.graph.chunking.MIN_BYTES", 1)
+    monkeypatch.setattr("dasksdr._data.stores.store.CHUNK_BYTES", 300_000)
+    X = da.random.default_rng(0).normal(size=(1_000_000, 8), chunks=(5_000, 8))
+    write = partial(to_zarr, store=tmp_path / "store", overwrite=True)
+    with dask.config.set(scheduler="threads", num_workers=2):
+        assert peak_of(write, X, X[:, 0] ** 2) < X.nbytes / 4e6

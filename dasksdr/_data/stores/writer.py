@@ -1,6 +1,5 @@
 """Write blocks of rows to arrays whose chunks have other edges, in one read."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,6 @@ from dask.task_spec import DataNode, Task, TaskRef
 from ..graph import chunking
 from ..graph.blas import single_threaded_blas
 from ..graph.block import Block
-from ..graph.layers import Graph
 from ..graph.reduction import add_up
 from ..graph.rows import Rows
 from ..graph.tree import reduce_tree
@@ -47,31 +45,30 @@ class Contents:
 class Observer(Protocol):
     """A reduction that rides along with the write, and a choice of rows to store a second time."""
 
-    def picks(self, chunk: int) -> np.ndarray: ...
-
     def __call__(self, block: Block) -> Any: ...
 
     def combine(self, parts: list[Any]) -> Any: ...
 
-    def numbers(self, seen: Any) -> Numbers: ...
+    def conclude(self, seen: Any) -> tuple[Numbers, Block | None]: ...
 
 
 class _Written(NamedTuple):
     shares: dict[int, Piece]  # of the chunks that other blocks have rows of too
     contents: dict[str, Contents]
-    seen: Sequence[Any] = ()  # the observer's result, if these tasks have one
+    seen: Sequence[Any] = ()  # the observer's results
 
 
 class _Writer:
     """Writes whole chunks only, as tasks that share a chunk lose each other's rows."""
 
-    def __init__(self, sealed: Sealed, arrays: dict[str, zarr.Array]) -> None:
-        self.sealed, self.arrays = sealed, arrays
+    def __init__(self, sealed: Sealed, arrays: dict[str, zarr.Array], observer: Observer) -> None:
+        self.sealed, self.arrays, self.observer = sealed, arrays, observer
         self.edges = chunking.edges(chunking.regular(arrays["X"].shape[0], arrays["X"].chunks[0]))
 
     def write_block(self, span: slice, block: Block) -> _Written:
         """Write the chunks that lie within the block, and return its share of the others."""
-        shares = {}
+        # With the numbers that its rows have in the store, where a cube's are in another order.
+        block, shares = replace(block, numbers=np.arange(span.start, span.stop)), {}
         for chunk, _, rows in chunking.overlaps(self.edges, span):
             piece = {field: getattr(block, field)[rows] for field in self.arrays}
             if self.is_within(chunk, span):
@@ -82,13 +79,16 @@ class _Writer:
             "X": Contents.of(block.X, block.levels),
             "y": Contents.of(block.y, block.y_levels, int(np.isnan(block.y).sum())),
         }
-        return _Written(shares, contents)
+        with single_threaded_blas():
+            return _Written(shares, contents, [self.observer(block)])
 
     def write_shared(self, chunk: int, *blocks: _Written) -> _Written:
         pieces = [block.shares[chunk] for block in blocks]
         self._write(chunk, {f: np.concatenate([p[f] for p in pieces]) for f in self.arrays})
-        # A block that shares two chunks is counted twice, which changes no level and no mask.
-        return _Written({}, add_up([block.contents for block in blocks]))
+        # A block that shares two chunks reports through the first.
+        own = [block for block in blocks if min(block.shares) == chunk]
+        seen = [result for block in own for result in block.seen]
+        return _Written({}, add_up([block.contents for block in own]) or {}, seen)
 
     def is_within(self, chunk: int, span: slice) -> bool:
         return span.start <= self.edges[chunk] and self.edges[chunk + 1] <= span.stop
@@ -104,71 +104,36 @@ class _Writer:
 def write_rows(
     rows: Rows, sealed: Unsealed, arrays: dict[str, zarr.Array], observer: Observer
 ) -> tuple[dict[str, Contents], Numbers]:
-    """Fill each of the `arrays` from the field of the blocks that is its key, and the pilot's."""
+    """Fill each of the `arrays` from the field of the blocks that is its key, and add the pilot."""
     token = uuid4().hex
-    watcher = TaskRef(f"to-zarr-observer-{token}")
-    graph = {**rows.tiling.graph, watcher.key: DataNode(watcher.key, observer)}
-    blocks, last_tasks = [], []
-    for chunk, start in enumerate(chunking.edges(rows.block_sizes)[:-1]):
-        read, look = (f"to-zarr-read-{token}", chunk), (f"to-zarr-survey-{token}", chunk)
-        graph[read] = Task(read, _renumber, start, rows.block_task(chunk))
-        graph[look] = Task(look, _observe, watcher, TaskRef(read))
-        blocks.append(TaskRef(read))
-        last_tasks.append(look)
-    last_tasks += _add_writes(graph, _Writer(sealed, arrays), blocks, rows.block_sizes)
-
-    # The workers write the pilot too, so that no process holds all of it.
-    sizes = tuple(len(observer.picks(chunk)) for chunk in range(len(blocks)))
-    if n_picked := sum(sizes):
-        pilot = {}
-        for field, array in arrays.items():
-            columns = (math.prod(array.shape[1:]),) if field in ("X", "y") else ()
-            dims = ("pilot", f"pilot_{field}_column")[: 1 + len(columns)]
-            shape, chunks = (n_picked, *columns), (min(n_picked, array.chunks[0]), *columns)
-            pilot[field] = sealed.create(PILOT[field], dims, shape, array.dtype, chunks, {})
-        picked = [Task(None, _pick, watcher, block) for block in blocks]
-        last_tasks += _add_writes(graph, _Writer(sealed, pilot), picked, sizes)
-
-    combine = partial(_combine, {"X": rows.feature_names, "y": rows.response_names}, observer)
-    written = reduce_tree(graph, last_tasks, combine, name="to-zarr", local=not rows.lazy)
-    return written.contents, observer.numbers(written.seen[0])
-
-
-def _add_writes(graph: Graph, writer: _Writer, blocks: list[Any], sizes: tuple[int, ...]) -> list:
-    """Add the tasks that write these blocks, and return the keys that nothing else waits for."""
-    token = uuid4().hex
-    target = TaskRef(f"to-zarr-target-{token}")
-    graph[target.key] = DataNode(target.key, writer)
-    last_tasks = []
+    target, writer = TaskRef(f"to-zarr-target-{token}"), _Writer(sealed, arrays, observer)
+    graph = {**rows.tiling.graph, target.key: DataNode(target.key, writer)}
+    # In the order of the rows, which Dask then follows, so that few blocks wait for a neighbour.
+    last_tasks: dict[Any, None] = {}
     sharers = defaultdict(list)
-    for block, (span,) in enumerate(chunking.boxes((sizes,))):
+    for block, (span,) in enumerate(chunking.boxes((rows.block_sizes,))):
         key = (f"to-zarr-block-{token}", block)
-        graph[key] = Task(key, _Writer.write_block, target, span, blocks[block])
+        graph[key] = Task(key, _Writer.write_block, target, span, rows.block_task(block))
         touched = [chunk for chunk, _, _ in chunking.overlaps(writer.edges, span)]
         shared = [chunk for chunk in touched if not writer.is_within(chunk, span)]
         for chunk in shared:
             sharers[chunk].append(TaskRef(key))
-        if not shared:
-            last_tasks.append(key)
+        joins = [(f"to-zarr-join-{token}", chunk) for chunk in shared]
+        last_tasks |= dict.fromkeys(joins or [key])
     for chunk, shares in sharers.items():
         key = (f"to-zarr-join-{token}", chunk)
         graph[key] = Task(key, _Writer.write_shared, target, chunk, *shares)
-        last_tasks.append(key)
-    return last_tasks
 
-
-def _renumber(start: int, block: Block) -> Block:
-    """With the numbers that its rows have in the store, where a cube's are in another order."""
-    return replace(block, numbers=np.arange(start, start + len(block)))
-
-
-def _observe(observer: Observer, block: Block) -> _Written:
-    with single_threaded_blas():
-        return _Written({}, {}, [observer(block)])
-
-
-def _pick(observer: Observer, block: Block) -> Block:
-    return block.take(observer.picks(block.chunk))
+    combine = partial(_combine, {"X": rows.feature_names, "y": rows.response_names}, observer)
+    written = reduce_tree(graph, list(last_tasks), combine, name="to-zarr", local=not rows.lazy)
+    written = combine([written])  # a single task's result has not been through it yet
+    numbers, pilot = observer.conclude(written.seen[0])
+    for field, array in arrays.items() if pilot else ():
+        values = getattr(pilot, field)
+        dims = ("pilot", f"pilot_{field}_column")[: values.ndim]
+        chunks = (min(len(values), array.chunks[0]), *values.shape[1:])
+        sealed.create(PILOT[field], dims, values.shape, array.dtype, chunks, {})[:] = values
+    return written.contents, numbers
 
 
 def _combine(

@@ -8,6 +8,7 @@ import numpy as np
 from ..._blocks.moments import Extremes, Moments
 from ..._data.graph.block import Block
 from ..._data.graph.fingerprint import ColumnSums, Fingerprint
+from ..._data.graph.reduction import add_up
 from ..._data.graph.rows import Rows
 from ..._data.stores.summary import Numbers, Summary
 from .extras import Extras
@@ -28,8 +29,9 @@ _BLOCK_FIELDS = ("X", "y", "weight", "groups", "numbers")
 
 
 class _Seen(NamedTuple):
-    found: Findings  # without the even sample, which the workers write
+    found: Findings  # without the even sample
     digest: int  # of that sample
+    picked: list[Block]  # its rows as they are stored, with the unusable ones
 
 
 @dataclass(frozen=True)
@@ -61,19 +63,17 @@ class Recorder:
             )
         )
 
-    def picks(self, chunk: int) -> np.ndarray:
-        """None if the sample is the whole table. Its record serves only to check a read."""
-        sampler = self.inspector.sampler
-        return np.empty(0, np.intp) if sampler.takes_all else sampler.pick(chunk)[0]
-
     @np.errstate(all="ignore")
     def __call__(self, block: Block) -> _Seen | None:
         try:
             found = self.inspector(block)
         except ValueError:
             return None
-        samples = [] if self.inspector.sampler.takes_all else found.samples
-        return _Seen(found._replace(samples=[]), sum(map(_digest, samples)))
+        sampler, without = self.inspector.sampler, found._replace(samples=[])
+        if sampler.takes_all:  # the record then serves only to check a read
+            return _Seen(without, 0, [])
+        picked = replace(block.take(sampler.positions(block)), levels={}, y_levels={})
+        return _Seen(without, sum(map(_digest, found.samples)), [picked])
 
     @np.errstate(all="ignore")
     def combine(self, parts: list[_Seen | None]) -> _Seen | None:
@@ -86,12 +86,11 @@ class Recorder:
             return None
         if len(found.blank) > 1 or sum(map(len, found.extras)) > self.inspector.extras.size:
             return None  # a fit must read again in any case, or the rare levels fill the memory
-        return _Seen(found, sum(part.digest for part in seen))
+        return _Seen(found, *add_up([part[1:] for part in seen]))
 
-    def numbers(self, seen: _Seen | None) -> Numbers:
-        seen = self.combine([seen])  # a single block's result has not been through it yet
+    def conclude(self, seen: _Seen | None) -> tuple[Numbers, Block | None]:
         if seen is None or seen.found.X_range is None or seen.found.sums is None:
-            return {}
+            return {}, None
         found, inspector = seen.found, self.inspector
         assert found.sums is not None
         extras = join_blocks(found.extras).arrays() if found.extras else {}
@@ -110,7 +109,8 @@ class Recorder:
             **{f"fault_{name}": value for name, value in vars(found.faults).items()},
             **{f"extra_{name}": value for name, value in extras.items()},
         }
-        return {name: np.array(value, order="C") for name, value in numbers.items()}
+        arrays = {name: np.array(value, order="C") for name, value in numbers.items()}
+        return arrays, join_blocks(seen.picked) if seen.picked else None
 
 
 @dataclass(frozen=True)
