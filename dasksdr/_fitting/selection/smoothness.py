@@ -80,11 +80,12 @@ def retune(problem: Problem, prior: Prior, at: Evaluation, steps: int = 2) -> Re
     return Retuned(wanted, replace(at, precision=precision))
 
 
-def refined(problem: Problem, state: State, at: Evaluation) -> State:
+def refined(problem: Problem, state: State, at: Evaluation, fits: bool) -> State:
     """With the penalty for far more rows than it was tuned on, and the same functions.
 
-    Many rows can show detail that no decay of the variances describes, so the likeliest penalty is
-    then loosened for as long as each degree of freedom clearly lowers the deviance.
+    Many rows can show detail that no decay of the variances describes. So if the model `fits`, the
+    likeliest penalty is loosened while each degree of freedom clearly lowers the deviance. Under
+    lack of fit, the link would only chase clumps of rows.
     """
     point, (prior, tuned) = at.parameters, retune(problem, state.prior, at, CONVERGED)
     state = State(point, state.prior, tuned.dispersion)
@@ -96,7 +97,7 @@ def refined(problem: Problem, state: State, at: Evaluation) -> State:
         return WORTH_DETAIL * problem.caution * fit.freedom.sum() - fit.link_gain / fit.dispersion
 
     prior = replace(prior, chosen=state.prior.chosen)
-    shifts = LOOSENINGS if problem.bandwidth is None else [0]
+    shifts = LOOSENINGS if fits and problem.bandwidth is None else [0]
     trials = (state._replace(prior=replace(prior, shifts=prior.shifts + s)) for s in shifts)
     best = min(trials, key=criterion)
     return best if _is_foreseen(problem, best.evaluation(point, at.sums)) else state

@@ -118,7 +118,7 @@ class Reader:
                 parts = [pilot.take(rows) for rows in tiles_of(len(pilot), PILOT_PART)]
                 read = running_total(on_threads(job, parts, len(pilot) * point.size**2))
             if last is None:
-                state = refined(problem, state, state.evaluation(point, read.sums))
+                state = refined(problem, state, state.evaluation(point, read.sums), not exact)
             return replace(state.evaluation(point, read.sums), source=read)
 
         def contraction(last: Evaluation, point: Parameters) -> float:
