@@ -25,6 +25,9 @@ Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "reassoc"}}
+# A process that has just compiled a subroutine runs another copy of it than one that loads it from
+# the cache. Reordered arithmetic would make the two round differently.
+_SUBROUTINE_OPTIONS = _OPTIONS | {"fastmath": {"contract"}}
 _SUBROUTINES: list[Callable[..., Any]] = []
 _registering = threading.Lock()
 
@@ -40,7 +43,7 @@ def _numba() -> Any:
 
     with _registering:
         while _SUBROUTINES:  # a worker may import more of them after its first kernel has run
-            numba.extending.register_jitable(**_OPTIONS)(_SUBROUTINES.pop())
+            numba.extending.register_jitable(**_SUBROUTINE_OPTIONS)(_SUBROUTINES.pop())
     return numba
 
 
