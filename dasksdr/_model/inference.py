@@ -88,9 +88,11 @@ class Inference:
         loadings = self.estimate[:d, columns] * (self.n_tested > 0)
         covariance = self.covariance[:d, columns][:, :, :d, columns]
         for shift in () if self.rivals is None else self.rivals[:, :d, columns]:
-            # An optimum with still larger loadings casts no doubt on their being real.
-            if np.vdot(shift, loadings) > 0:
-                covariance = covariance - np.multiply.outer(shift, shift)
+            # Only an optimum with smaller loadings, of either sign, casts doubt on them.
+            nearer = min(shift, -2 * loadings - shift, key=np.linalg.norm)
+            covariance = covariance - np.multiply.outer(shift, shift)
+            if np.vdot(nearer, loadings) <= 0:
+                covariance = covariance + np.multiply.outer(nearer, nearer)
         return wald_test(loadings, covariance, self.n_groups)
 
 
