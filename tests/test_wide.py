@@ -111,6 +111,25 @@ def test_dependent_noise_is_not_learned_by_heart(kind):
     assert model.units_ != "independent rows"
 
 
+@NO_SIGNAL
+@pytest.mark.parametrize("seed", range(4))
+def test_random_walks_are_related_only_if_their_changes_are(seed):
+    rng = np.random.default_rng(seed)
+    walks = rng.normal(size=(200, 11)).cumsum(axis=0)
+    X = walks[:, 1:] @ rng.normal(size=(10, 600)) + rng.normal(size=(200, 600))
+    assert SemiparametricSDR().fit(X, walks[:, 0]).n_components_ == 0
+    assert SemiparametricSDR().fit(X, walks[:, 1] + walks[:, 0] / 3).n_components_ >= 1
+
+
+def test_a_gain_that_lies_in_a_few_runs_counts_if_it_leaves_no_memory():
+    rng = np.random.default_rng(0)
+    u = np.linspace(0, 1, 240) ** 3
+    u = (u - u.mean()) / u.std() + 0.05 * rng.normal(size=240)
+    X = np.outer(u, rng.uniform(0.5, 1, 600)) + rng.normal(size=(240, 600))
+    y, train = u**2 + 0.3 * rng.normal(size=240), np.arange(240) % 4 > 0
+    assert SemiparametricSDR().fit(X[train], y[train]).score(X[~train], y[~train]) > 0.9
+
+
 def test_counts_with_a_control_an_offset_and_weights():
     X, u, _, _ = spectra(900)
     rng = np.random.default_rng(1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ..._blocks.families import Family
 from ..._blocks.predictor import Parameters, Sample
@@ -30,6 +30,11 @@ class Comparison(NamedTuple):
     @property
     def p_value(self) -> float:
         return float(ndtr(-self.gain / self.stderr))
+
+    @classmethod
+    def with_p_value(cls, gain: float, p_value: float) -> "Comparison":
+        """A positive gain, with the standard error that gives it this p-value, up to a half."""
+        return cls(gain, gain / -ndtri(np.clip(p_value, 1e-300, 0.499)))
 
 
 class Refits(NamedTuple):

@@ -33,6 +33,13 @@ def doubted(prepared: Prepared, below: State, above: State | np.ndarray) -> Comp
     return Comparison(z * abs(z) * below.dispersion, abs(z) * below.dispersion + 1e-300)
 
 
+def persists(residual: np.ndarray) -> bool:
+    """Whether neighbours in a series (k, n) are alike, as they are after a spurious fit."""
+    centred = residual - residual.mean(axis=1, keepdims=True)
+    products = np.einsum("kn,kn->n", centred[:, 1:], centred[:, :-1])
+    return bool(products.sum() > -ndtri(SCORE_LEVEL) * np.linalg.norm(products))
+
+
 def changes_score(y: np.ndarray, predicted: np.ndarray) -> float:
     """A normal score for whether two series (k, n) change together, at the best of all scales.
 

@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from ..._blocks.basis import Basis
 from ..._blocks.predictor import Parameters
 from ..._solvers.quadratic import leading
 from ..index.prior import LINEAR_VARIANCE
 from ..index.problem import Problem, State
-from ..selection.flat import fit_null
+from ..selection.flat import SCORE_LEVEL, fit_null
 from ..selection.held_out import Comparison, Folds
 from ..selection.ladder import CURVING, LEVEL, MAX_DIMENSION, MIN_GAIN
 from ..selection.search import MAX_DIRECT
 from ..selection.smoothness import relinked, settle
+from ..selection.spurious import changes_score, persists
 from .curvature import agreement, principal_hessian
 from .ridge import FINE, Ridge, Solution, Trial
 from .span import Span
@@ -94,6 +95,7 @@ class Ascent:
     null: Trial
     glm: Trial
     announce: Callable[[str], None]
+    long_memory: bool  # whether the rows, in their order, are a series that has it
     tried: dict[int, tuple[Stage, Comparison]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -106,16 +108,18 @@ class Ascent:
         ridge: Ridge,
         spans: Callable[[Ridge, Trial], list[Span]],
         announce: Callable[[str], None],
+        long_memory: bool,
     ) -> "Ascent":
         """On the ridge's own span, unless the GLM is clearly better on one of the others."""
         null = fit_controls(ridge)
-        ascent = cls(ridge, null, fit_slopes(ridge, null), announce)
+        ascent = cls(ridge, null, fit_slopes(ridge, null), announce, long_memory)
         others = [replace(ridge, span=span) for span in spans(ridge, null)]
         if found := [(fit_slopes(other, null), other) for other in others]:
             glm, other = min(found, key=lambda pair: pair[0].loss)
             gain, stderr = ascent.judge.compare(ascent.glm.eta, glm.eta)
-            if gain > CURVING * stderr and cls(other, null, glm, announce)._slopes_p_value < LEVEL:
-                return cls(other, null, glm, announce)
+            screened = cls(other, null, glm, announce, long_memory)
+            if gain > CURVING * stderr and screened._slopes_p_value < LEVEL:
+                return screened
         return ascent
 
     def climb(self, wanted: int | None, init: np.ndarray | None, likely: int = 0) -> None:
@@ -139,7 +143,7 @@ class Ascent:
                 start = np.concatenate([below.solution.loadings, flat.solution.loadings[[below.d]]])
             else:
                 added, p_value = principal_hessian(self.ridge, below.solution)
-                if p_value > PROMISING and below.d >= (wanted or likely):
+                if p_value > PROMISING and below.d >= (wanted or likely or self.long_memory):
                     break
                 start = np.concatenate([below.solution.loadings, added])
             below = self._curved(start, below if below.d or not sloped else flat)
@@ -190,14 +194,27 @@ class Ascent:
         p_value = agreement(problem.sample, residual, self.glm.eta - self.null.eta)
         if self.glm.loss >= self.null.loss:
             return max(p_value, 0.5)
-        return min(p_value, self.judge.compare(self.null.eta, self.glm.eta).p_value)
+        p_value = min(p_value, self.judge.compare(self.null.eta, self.glm.eta).p_value)
+        return self._in_series(p_value, self.null.eta, self.glm.eta)
+
+    def _in_series(self, p_value: float, below: np.ndarray, above: np.ndarray) -> float:
+        """A step's p-value, given that of its gain over runs, which long memory can mislead."""
+        if not self.long_memory:
+            return p_value
+        problem = self.ridge.problem
+        before, after = (problem.working(eta).residual for eta in (below, above))
+        if persists(after):
+            doubt = float(ndtr(-changes_score(before, above - below)))
+            return p_value if doubt < SCORE_LEVEL else max(p_value, doubt)
+        if persists(before):  # the step explains the memory, and leaves independent rows
+            rows = replace(problem.sample, units=None)
+            return min(p_value, agreement(rows, before, above - below))
+        return p_value
 
     def _first_comparison(self) -> Comparison:
         """With the standard error that gives the GLM's gain its p-value."""
-        gain = self.null.loss - self.glm.loss
-        z = -ndtri(np.clip(self._slopes_p_value, 1e-300, 1 - 1e-16))
-        if gain * z > 0:
-            return Comparison(gain, gain / z)
+        if (gain := self.null.loss - self.glm.loss) > 0:
+            return Comparison.with_p_value(gain, self._slopes_p_value)
         return self.judge.compare(self.null.eta, self.glm.eta)
 
     def _flat(self, wanted: int | None) -> Stage:
@@ -280,6 +297,9 @@ class Ascent:
         """Make a curved link the best step, if it has earned that."""
         comparison = self.judge.compare(self.best.eta, step.eta)
         if step.d > self.best.d:
+            if self.long_memory and comparison.gain > 0:
+                p_value = self._in_series(comparison.p_value, self.best.eta, step.eta)
+                comparison = Comparison.with_p_value(comparison.gain, p_value)
             taken = forced or self._is_worthwhile(self.best, comparison)
             self.tried[step.d] = step, comparison
         elif taken := (

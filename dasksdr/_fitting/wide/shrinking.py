@@ -15,6 +15,7 @@ from ..index.problem import Problem
 from ..index.responses import is_a_class
 from ..index.settings import Settings
 from ..selection.flat import fit_null
+from ..selection.spurious import has_long_memory
 from ..stages.plan import Fit
 from ..survey.first_read import Survey
 from .ascent import Ascent
@@ -73,7 +74,7 @@ def fit_shrunken(found: Survey, settings: Settings, features: np.ndarray) -> Shr
     _check_span(span, least)
     screens = partial(_screened, x, least if len(pilot) < 2 * len(x) else len(x))
     ridge = Ridge(problem, span.for_fits(dealer.n_folds + 1), folds)
-    ascent = Ascent.on_best_span(ridge, screens, settings.announce)
+    ascent = Ascent.on_best_span(ridge, screens, settings.announce, has_long_memory(units))
     ascent.climb(settings.n_components, init)
     if not is_whole:
         ascent = _on_all_rows(found, settings, scaling, standardise, dealer, span, ascent)
@@ -106,7 +107,7 @@ def _on_all_rows(
     )
     settings.announce("shrinking on all the rows")
     ridge = Ridge(_with_units(problem, sample), span, folds)
-    ascent = Ascent.on_best_span(ridge, lambda *_: [], settings.announce)
+    ascent = Ascent.on_best_span(ridge, lambda *_: [], settings.announce, start.long_memory)
     ascent.climb(settings.n_components, init, start.best.d)
     return ascent
 
