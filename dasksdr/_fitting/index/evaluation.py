@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
 
 from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Sums
@@ -104,8 +103,10 @@ class Evaluation:
             return expected
         exact, excess, metric = self._bent
         if not is_positive(excess + (1 - floor) * metric):
-            values, axes = eigh(excess, metric)
-            excess = metric @ axes * values.clip(floor - 1) @ (metric @ axes).T
+            factor = cholesky(metric, np.zeros(len(metric)))
+            root = inverse_root(factor)
+            values, axes = np.linalg.eigh(root @ excess @ root.T)
+            excess = factor @ axes * values.clip(floor - 1) @ (factor @ axes).T
         return exact._replace(hessian=expected.hessian + outside @ excess @ outside.T)
 
     @cached_property

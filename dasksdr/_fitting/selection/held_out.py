@@ -31,6 +31,15 @@ class Comparison(NamedTuple):
     def p_value(self) -> float:
         return float(ndtr(-self.gain / self.stderr))
 
+    def by_residuals(self, left: float, before: float) -> "Comparison":
+        """Wald's form of a score test, given the losses after and before the step.
+
+        A signal that lies in a few units counts as their noise, so that no fit of it would pass,
+        however close. But the noise is only what the step leaves, doubled for its own error.
+        """
+        share = np.clip(2 * left / (before + 1e-300), 1e-9, 1)
+        return Comparison(self.gain, self.stderr * np.sqrt(share))
+
     @classmethod
     def with_p_value(cls, gain: float, p_value: float) -> "Comparison":
         """A positive gain, with the standard error that gives it this p-value, up to a half."""

@@ -102,9 +102,12 @@ class Ladder:
     def climb_flat(self, glm: State, test: ScoreTest, top: int) -> None:
         """Through the ranks of the GLM's slopes, of which one response has only one."""
         first = self.flats[1] = Rung(of_rank(self.problem, glm, 1), self.folds)
-        is_clear = test.p_value <= SCORE_LEVEL and self.beats_chance(test.gain)
+        comparison = test.comparison
+        if test.p_value > SCORE_LEVEL:
+            comparison = comparison.by_residuals(first.loss, self.null.loss)
+        is_clear = comparison.p_value <= SCORE_LEVEL and self.beats_chance(test.gain)
         doubt = self._doubt(first) if is_clear else None
-        self.tried[1] = Evidence(first, doubt or test.comparison)
+        self.tried[1] = Evidence(first, doubt or comparison)
         if doubt or not is_clear:
             return
         self.best = first
@@ -256,6 +259,8 @@ class Ladder:
 
     def _step_up(self, rung: Rung) -> bool:
         comparison = self.folds.compare(self.best.eta, rung.eta)
+        if self.best is self.null:
+            comparison = comparison.by_residuals(rung.loss, self.null.loss)
         if (
             self._is_worthwhile(comparison)
             and rung.state.d > 1
@@ -293,6 +298,8 @@ class Ladder:
         """By a model with no more directions. Its row of the table is against the one below."""
         d = rung.state.d
         below = self.tried[d - 1].rung if d > 1 else self.null
+        if below.folds is not self.folds:  # it was fitted to fewer rows
+            below = Rung(below.state, self.folds)
         comparison = self.folds.compare(below.eta, rung.eta)
         if d in self.tried and self.tried[d].comparison.p_value < comparison.p_value > LEVEL:
             comparison = self.tried[d].comparison

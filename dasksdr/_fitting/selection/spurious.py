@@ -1,11 +1,11 @@
 """Tell a real relation between long-memory series from a spurious one (Granger and Newbold 1974).
 
 Unrelated random walks predict each other's levels, even in held-out runs, as no run is long beside
-their memory. They do not predict each other's changes.
+their memory. They do not predict each other's changes, and the residuals keep their memory.
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from ..._blocks.units import Units
 from ..index.preparation import Prepared
@@ -25,30 +25,55 @@ def doubted(prepared: Prepared, below: State, above: State | np.ndarray) -> Comp
     if not has_long_memory(prepared.standardise.units):
         return None
     problem, in_order = prepared.problem, np.argsort(prepared.order)
-    eta = problem.eta(below.parameters)
-    signal = problem.eta(above.parameters) - eta if isinstance(above, State) else above
-    z = changes_score(problem.working(eta).residual[:, in_order], signal[:, in_order])
-    if ndtr(-z) < SCORE_LEVEL:
+    before = problem.residual(below.parameters)
+    if isinstance(above, State):
+        after, overfits = problem.residual(above.parameters), not above.parameters.is_flat
+    else:
+        after, overfits = unexplained(before, np.vander(above[0], 2)), False
+    if not (p_value := doubt(before[:, in_order], after[:, in_order], overfits)):
         return None
+    z = -ndtri(min(p_value, 1 - 1e-9))
     return Comparison(z * abs(z) * below.dispersion, abs(z) * below.dispersion + 1e-300)
 
 
-def persists(residual: np.ndarray) -> bool:
-    """Whether neighbours in a series (k, n) are alike, as they are after a spurious fit."""
-    centred = residual - residual.mean(axis=1, keepdims=True)
-    products = np.einsum("kn,kn->n", centred[:, 1:], centred[:, :-1])
-    return bool(products.sum() > -ndtri(SCORE_LEVEL) * np.linalg.norm(products))
+def unexplained(values: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The residuals of values (k, n) from least squares on terms (n, m)."""
+    return values - (terms @ np.linalg.lstsq(terms, values.T)[0]).T
 
 
-def changes_score(y: np.ndarray, predicted: np.ndarray) -> float:
-    """A normal score for whether two series (k, n) change together, at the best of all scales.
+def doubt(before: np.ndarray, after: np.ndarray, overfits: bool = False) -> float:
+    """The p-value of the changes if a step may be spurious, or else 0.
+
+    It takes the residuals (k, n). Small ones after a step prove nothing if the step `overfits`, as
+    a curved link can learn a few dozen levels of a series by heart.
+    """
+    if not (overfits or _persists(after)):
+        return 0.0
+    p_value = _changes_p_value(before, after, overfits)
+    return p_value if p_value >= SCORE_LEVEL else 0.0
+
+
+def _persists(series: np.ndarray) -> bool:
+    """Whether neighbours are clearly correlated, in any of the series (k, n)."""
+    centred = series - series.mean(axis=1, keepdims=True)
+    products = np.einsum("kn,kn->k", centred[:, 1:], centred[:, :-1])
+    bar = -ndtri(SCORE_LEVEL) / np.sqrt(series.shape[1])
+    return bool(np.any(products > bar * np.square(centred).sum(axis=1)))
+
+
+def _changes_p_value(before: np.ndarray, after: np.ndarray, overfits: bool) -> float:
+    """That what a step explains does not change with the residuals, at the best of all scales.
 
     The changes are Haar's: differences between the sums of neighbouring spans of 1, 2, 4, ... rows.
     """
-    series, scores = np.array([y, predicted]), []
+    series, scores = np.array([before, after]), []
     while (count := series.shape[-1] // 2) >= MIN_UNITS:
         first, second = series[..., : 2 * count : 2], series[..., 1 : 2 * count : 2]
-        products = np.einsum("kn,kn->n", *(first - second))
-        scores.append(products.sum() / (np.linalg.norm(products) + 1e-300))
+        changes, left = first - second
+        products = np.einsum("kn,kn->n", changes, changes - left)
+        score = Comparison(products.sum(), np.linalg.norm(products) + 1e-300)
+        if not overfits:
+            score = score.by_residuals(np.vdot(left, left), np.vdot(changes, changes))
+        scores.append(score.p_value)
         series = first + second
-    return float(ndtri(max(ndtr(max(scores)) ** len(scores), 1e-9)))
+    return 1 - (1 - min(scores)) ** len(scores)

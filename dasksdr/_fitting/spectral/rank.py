@@ -12,7 +12,6 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from ..._blocks.centring import project
 from ..._blocks.inverse_moments import Deviations, Encoder, InverseMoments
@@ -21,7 +20,7 @@ from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..._data.graph.reduction import add_up
 from ..selection.dependence import find_units
-from ..selection.spurious import changes_score, has_long_memory
+from ..selection.spurious import doubt, has_long_memory, unexplained
 from ..survey.first_read import Survey
 from ..survey.whitening import Whitening, feature_scale
 from .null_law import RankTest
@@ -108,10 +107,8 @@ def retracted(rank: Rank, units: Units, sample: Block, of: Spectrum) -> Rank | N
         return None
     y = (sample.y - sample.y.mean(axis=0)) / feature_scale(sample.y.var(axis=0))
     index = project(sample.X, of.mean, of.directions[:, :1])[:, 0]
-    terms = np.vander(np.tanh(index / 2), 4)
-    signals = np.hstack([y, np.abs(y)])
-    p_value = ndtr(-changes_score(signals.T, (terms @ np.linalg.lstsq(terms, signals)[0]).T))
-    if p_value <= LEVEL:
+    signals = np.hstack([y, np.abs(y)]).T
+    if not (p_value := doubt(signals, unexplained(signals, np.vander(np.tanh(index / 2), 4)))):
         return None
     return Rank((rank.tests[0]._replace(p_value=p_value),), rank.eigenvalues[:1])
 

@@ -11,19 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from ..._blocks.basis import Basis
 from ..._blocks.predictor import Parameters
 from ..._solvers.quadratic import leading
 from ..index.prior import LINEAR_VARIANCE
 from ..index.problem import Problem, State
-from ..selection.flat import SCORE_LEVEL, fit_null
+from ..selection.flat import fit_null
 from ..selection.held_out import Comparison, Folds
 from ..selection.ladder import CURVING, LEVEL, MAX_DIMENSION, MIN_GAIN
 from ..selection.search import MAX_DIRECT
 from ..selection.smoothness import relinked, settle
-from ..selection.spurious import changes_score, persists
+from ..selection.spurious import doubt
 from .curvature import agreement, principal_hessian
 from .ridge import FINE, Ridge, Solution, Trial
 from .span import Span
@@ -194,22 +193,15 @@ class Ascent:
         p_value = agreement(problem.sample, residual, self.glm.eta - self.null.eta)
         if self.glm.loss >= self.null.loss:
             return max(p_value, 0.5)
-        p_value = min(p_value, self.judge.compare(self.null.eta, self.glm.eta).p_value)
-        return self._in_series(p_value, self.null.eta, self.glm.eta)
+        comparison = self.judge.compare(self.null.eta, self.glm.eta)
+        p_value = min(p_value, comparison.by_residuals(self.glm.loss, self.null.loss).p_value)
+        return max(p_value, self._doubt(self.null.eta, self.glm.eta))
 
-    def _in_series(self, p_value: float, below: np.ndarray, above: np.ndarray) -> float:
-        """A step's p-value, given that of its gain over runs, which long memory can mislead."""
+    def _doubt(self, below: np.ndarray, above: np.ndarray) -> float:
+        """The p-value of a series' changes, if it is needed and weak, and otherwise 0."""
         if not self.long_memory:
-            return p_value
-        problem = self.ridge.problem
-        before, after = (problem.working(eta).residual for eta in (below, above))
-        if persists(after):
-            doubt = float(ndtr(-changes_score(before, above - below)))
-            return p_value if doubt < SCORE_LEVEL else max(p_value, doubt)
-        if persists(before):  # the step explains the memory, and leaves independent rows
-            rows = replace(problem.sample, units=None)
-            return min(p_value, agreement(rows, before, above - below))
-        return p_value
+            return 0.0
+        return doubt(*(self.ridge.problem.working(eta).residual for eta in (below, above)))
 
     def _first_comparison(self) -> Comparison:
         """With the standard error that gives the GLM's gain its p-value."""
@@ -297,8 +289,9 @@ class Ascent:
         """Make a curved link the best step, if it has earned that."""
         comparison = self.judge.compare(self.best.eta, step.eta)
         if step.d > self.best.d:
-            if self.long_memory and comparison.gain > 0:
-                p_value = self._in_series(comparison.p_value, self.best.eta, step.eta)
+            if not self.best.d:
+                comparison = comparison.by_residuals(step.loss, self.null.loss)
+            if comparison.p_value < min(p_value := self._doubt(self.best.eta, step.eta), 0.5):
                 comparison = Comparison.with_p_value(comparison.gain, p_value)
             taken = forced or self._is_worthwhile(self.best, comparison)
             self.tried[step.d] = step, comparison
