@@ -384,7 +384,8 @@ class BaseSDR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             warn(
                 f"{type(self).__name__} found no direction of X that predicts y, so n_components_ "
                 "is 0. See dimension_evidence_, or set n_components to get directions regardless. "
-                "If y has gross outliers, transform it first.",
+                "If y has gross outliers, transform it first. Rows that resemble their neighbours "
+                "count as a series, which needs more evidence.",
                 NoSignalWarning,
             )
         return signs

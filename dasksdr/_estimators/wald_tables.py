@@ -8,12 +8,9 @@ import pandas as pd
 from scipy import stats
 
 from .._fitting.effects import Estimates
-from .._model.inference import Inference, wald_test
+from .._model.inference import ROUNDING, Inference, wald_test
 from .._model.model import Model
 from .roles import Key
-
-# In standardised units, what is smaller than this is zero by construction, not by estimation.
-ROUNDING = 1e-10
 
 
 def critical_value(level: float, n_units: int) -> float:

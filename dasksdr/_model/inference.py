@@ -11,6 +11,8 @@ from .._solvers.quadratic import polar
 # An anchor counts in full once it is about this many standard errors from zero, and one that takes
 # only two values for this share.
 CLEAR, DUMMY_SHARE = 5.0, 0.2
+# In standardised units, what is smaller than this is zero by construction, not by estimation.
+ROUNDING = 1e-10
 MAX_SWAPS = 20  # columns tried in the place of a doubtful anchor
 
 
@@ -75,12 +77,12 @@ class Inference:
 
     def _doubt(self, anchors: np.ndarray) -> float:
         """The variance of the log determinant of the anchors' block."""
-        if np.linalg.cond(self.estimate[:, anchors]) > 1e10:
+        if np.linalg.svd(self.estimate[:, anchors])[1][-1] < ROUNDING:
             return np.inf
         left = np.linalg.inv(self.estimate[:, anchors])
         covariance = self.covariance if self.sandwich is None else self.sandwich
         block = covariance[:, anchors][:, :, :, anchors]
-        return float(np.einsum("ja,ajbl,lb->", left, block, left))
+        return abs(float(np.einsum("ja,ajbl,lb->", left, block, left)))
 
     def test(self, columns: np.ndarray) -> tuple[float, int, float]:
         """That these columns have no loadings."""

@@ -22,6 +22,8 @@ def cayley_curve(basis: np.ndarray, gradient: np.ndarray, length: float) -> np.n
 def cayley_step(model: Quadratic) -> np.ndarray:
     """Minimise the quadratic over orthonormal bases, with Barzilai-Borwein step lengths."""
     hessian, start = model.damped_hessian(), model.basis
+    if not model.n_free:
+        return start
 
     def value_and_gradient(basis: np.ndarray) -> tuple[float, np.ndarray]:
         change = basis - start

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Sums
@@ -65,7 +66,20 @@ class Evaluation:
     @cached_property
     def link_factor(self) -> np.ndarray:
         """The Cholesky factor of the Hessian in the coefficients."""
-        return cholesky(self.sums.gram[: self._split, : self._split], self.precision.ravel())
+        return (
+            block_diag(*self._link_blocks) if len(self._link_blocks) > 1 else self._link_blocks[0]
+        )
+
+    @cached_property
+    def _link_blocks(self) -> list[np.ndarray]:
+        """Its diagonal blocks: one for each output, unless they are coupled, as classes are."""
+        gram, width = self.sums.gram[: self._split, : self._split], self.precision.shape[1]
+        if gram[:width, width:].any():
+            return [cholesky(gram, self.precision.ravel())]
+        own = (slice(start, start + width) for start in range(0, self._split, width))
+        return [
+            cholesky(gram[at, at], ridge) for at, ridge in zip(own, self.precision, strict=True)
+        ]
 
     @cached_property
     def link_step(self) -> np.ndarray:
@@ -85,7 +99,7 @@ class Evaluation:
     @cached_property
     def freedom(self) -> np.ndarray:
         """The effective degrees of freedom of each coefficient, as (k, terms)."""
-        variance = np.square(inverse_root(self.link_factor)).sum(axis=0)
+        variance = np.hstack([np.square(inverse_root(b)).sum(axis=0) for b in self._link_blocks])
         return np.maximum(1 - variance.reshape(self.precision.shape) * self.precision, 1e-9)
 
     @cached_property

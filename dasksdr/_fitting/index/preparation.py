@@ -22,6 +22,9 @@ from .settings import Settings
 # A row counts for less once it is about this many standard deviations out, whatever the number of
 # rows, so that a sample and the whole table estimate the same thing.
 FAR = 10.0
+# A class or a share has bounded residuals, so its rows count this many times farther out. Without
+# them, a heavy tail would be predicted with a certainty that nothing had checked.
+FARTHER = 4.0
 # The bulk of a column lies between these quantiles. The search for far rows starts without those
 # that are this many times its width outside it.
 BULK, FENCE = [0.1, 0.9], 10.0
@@ -68,6 +71,8 @@ def prepare(found: Survey, settings: Settings, features: np.ndarray) -> Prepared
     _check_features(len(kept) - r, settings)
 
     mean, covariance, matrix, bound = _working_scale(found, kept, covariance, len(kept) - r)
+    if outcome.family.name in ("binomial", "multinomial"):
+        bound = replace(bound, limit=FARTHER**2 * bound.limit)
     coordinates = _coordinates(found, settings, kept, mean, matrix, r, outcome)
     standardise = _standardiser(coordinates, outcome, bound, settings)
     sample = standardise(found.pilot)

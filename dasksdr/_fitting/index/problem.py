@@ -109,14 +109,16 @@ class Problem:
         """The sums of the coefficients alone, with the deviance expanded about another η."""
         held = replace(parameters, directions=parameters.directions[:, :0])
 
-        def of_tile(rows: Sample, where: slice) -> Sums:
+        def of_tile(tile: tuple[Sample, slice]) -> Sums:
+            rows, where = tile
             indices = parameters.directions @ rows.x
             design = Design(held, rows.x[:0], rows.z, rows.offset, False, indices)
             working = self.likelihood.working(rows, eta[:, where])
             sums = self.likelihood.sums(rows, design, working.moved(design.eta - eta[:, where]))
             return sums._replace(gram=design.gram(working.weight, working.coupling))
 
-        return running_total(map(of_tile, self.sample.tiles, tiles_of(len(self))))
+        tiles = list(zip(self.sample.tiles, tiles_of(len(self)), strict=True))
+        return running_total(on_threads(of_tile, tiles, len(self) * held.size**2))
 
     def with_units(self, units: np.ndarray | None, residual: np.ndarray) -> "Problem":
         """With these units, and the design effect that weighted residuals (k, n) have in them."""
@@ -187,7 +189,20 @@ class Problem:
                     return quick
             return state.evaluation(at, self.sums(at, exact=bool(needed)))
 
-        return descend(evaluate, step, state.parameters, stopping)
+        descent = descend(evaluate, step, state.parameters, stopping)
+        if self.is_thrown(descent.point, descent.last):
+            return replace(descent, point=descent.last.parameters)
+        return descent
+
+    def is_thrown(self, point: Parameters, before: Evaluation) -> bool:
+        """Whether a step that no round has checked has doubled the deviance.
+
+        Beyond least squares, it can throw rows that had little working weight anywhere.
+        """
+        if self.likelihood.family.name == "gaussian":
+            return False
+        rise = self.working(self.eta(point)).deviance.sum() - before.sums.deviance
+        return not rise <= abs(before.sums.deviance) + point.size * before.dispersion
 
     def dispersion(self, at: Evaluation) -> float:
         """Pearson's, once the coefficients have taken their step."""

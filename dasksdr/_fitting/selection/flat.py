@@ -10,7 +10,7 @@ from ..._blocks.basis import Basis
 from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.spread import UnitScores, row_meat
 from ..._blocks.sums import running_total
-from ..index.linalg import inverse_root
+from ..index.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.prior import Prior
 from ..index.problem import Problem, State
@@ -90,8 +90,7 @@ def score_test(
     slopes = np.zeros(point.coefficients.shape, bool)
     slopes[:, null.parameters.coefficients.shape[1] :] = True
     order = np.argsort(slopes.ravel(), kind="stable")
-    sums = at.sums._replace(gram=at.sums.gram[np.ix_(order, order)])
-    root = inverse_root(replace(at, sums=sums, precision=at.precision.ravel()[order]).link_factor)
+    root = inverse_root(cholesky(at.sums.gram[np.ix_(order, order)], at.precision.ravel()[order]))
     root = root[-slopes.sum() :, np.argsort(order)]
 
     def variation(rows: Sample) -> Any:

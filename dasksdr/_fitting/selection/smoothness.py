@@ -202,6 +202,7 @@ def settle(
     """Alternate directions, penalty and axes: with little noise, each lets the others get finer."""
     for _ in range(passes):
         descent = problem.descend(state, rough)
+        checked = state._replace(parameters=descent.last.parameters)
         # Far from the optimum, only least squares can tell what the coefficients will be.
         foreseen = descent.converged or problem.likelihood.family.name == "gaussian"
         before, found = descent.last, retune(problem, state.prior, descent.last, 2 * foreseen)
@@ -214,6 +215,8 @@ def settle(
             continue
         if found.at.distance_left < 2 * rough.tol:
             state = found.state(found.at.move(newton_step(found.at.model)).point)
+        if problem.is_thrown(state.parameters, before):
+            return checked, descent
         change = found.at.link_step - before.link_step
         moved = change @ before.sums.gram[: len(change), : len(change)] @ change / state.dispersion
         steady = moved < before.freedom.sum() / 2 and state.dispersion > 0.9 * before.dispersion

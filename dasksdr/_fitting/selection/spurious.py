@@ -56,9 +56,9 @@ def doubt(before: np.ndarray, after: np.ndarray, overfits: bool = False) -> floa
 def _persists(series: np.ndarray) -> bool:
     """Whether neighbours are clearly correlated, in any of the series (k, n)."""
     centred = series - series.mean(axis=1, keepdims=True)
-    products = np.einsum("kn,kn->k", centred[:, 1:], centred[:, :-1])
-    bar = -ndtri(SCORE_LEVEL) / np.sqrt(series.shape[1])
-    return bool(np.any(products > bar * np.square(centred).sum(axis=1)))
+    products = centred[:, 1:] * centred[:, :-1]
+    bars = -ndtri(SCORE_LEVEL) * np.linalg.norm(products, axis=1)
+    return bool(np.any(products.sum(axis=1) > bars))
 
 
 def _changes_p_value(before: np.ndarray, after: np.ndarray, overfits: bool) -> float:
@@ -71,9 +71,13 @@ def _changes_p_value(before: np.ndarray, after: np.ndarray, overfits: bool) -> f
         first, second = series[..., : 2 * count : 2], series[..., 1 : 2 * count : 2]
         changes, left = first - second
         products = np.einsum("kn,kn->n", changes, changes - left)
-        score = Comparison(products.sum(), np.linalg.norm(products) + 1e-300)
+        # A few jumps, as between the members of a panel, can hide the rest from all but the signs.
+        score, by_signs = (
+            Comparison(terms.sum(), np.linalg.norm(terms) + 1e-300)
+            for terms in (products, np.sign(products))
+        )
         if not overfits:
             score = score.by_residuals(np.vdot(left, left), np.vdot(changes, changes))
-        scores.append(score.p_value)
+        scores += [score.p_value, by_signs.p_value]
         series = first + second
     return 1 - (1 - min(scores)) ** len(scores)

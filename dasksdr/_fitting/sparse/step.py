@@ -13,7 +13,8 @@ from ..._solvers.quadratic import polar
 from ..errors.sandwich import inverse_factor, sandwich, spread_in_memory
 from ..index.preparation import Prepared
 from ..index.problem import Problem, State
-from ..selection.smoothness import ROUGH, retune
+from ..selection.flat import fit_null
+from ..selection.smoothness import ROUGH, retune, scored
 from ..stages.plan import Tuned
 from .screening import Screener
 
@@ -43,10 +44,15 @@ def select_on_pilot(tuned: Tuned, step: LassoStep) -> tuple[Tuned, LassoStep]:
         if step.penalty.adaptive and tried and np.array_equal(step.kept, tried[-1][2].kept):
             break
         basis = step(at.model)
-        state = state._replace(parameters=onto(at.move(basis).point, basis))
+        point = onto(at.move(basis).point, basis)
+        if problem.is_thrown(point, at):
+            null = fit_null(problem).parameters.coefficients
+            spare = point.coefficients.shape[1] - null.shape[1]
+            point = replace(point, coefficients=np.pad(null, [(0, 0), (0, spare)]))
+        state = state._replace(parameters=point)
         for _ in range(2):
             descent = problem.descend(state, ROUGH, step)
-            state = retune(problem, state.prior, descent.last).held
+            state = scored(problem, retune(problem, state.prior, descent.last))
         at = state.evaluation(state.parameters, problem.sums(state.parameters))
         misfit = at.sums.deviance / tuned.state.dispersion + 2 * at.freedom.sum()
         tried.append((misfit + step.kept @ step.costs, state, step))

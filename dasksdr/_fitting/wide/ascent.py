@@ -201,7 +201,8 @@ class Ascent:
         """The p-value of a series' changes, if it is needed and weak, and otherwise 0."""
         if not self.long_memory:
             return 0.0
-        return doubt(*(self.ridge.problem.working(eta).residual for eta in (below, above)))
+        before, after = (self.ridge.problem.working(eta).residual for eta in (below, above))
+        return doubt(before, after)
 
     def _first_comparison(self) -> Comparison:
         """With the standard error that gives the GLM's gain its p-value."""

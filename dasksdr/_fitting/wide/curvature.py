@@ -35,7 +35,7 @@ def principal_hessian(ridge: Ridge, solution: Solution) -> tuple[np.ndarray, flo
     widths = sorted({min(max(width, solution.d + 1), most) for width in WIDTHS})
     residual = ridge.working(eta).residual.reshape(-1, fits, n)
     spread = 3 * residual.std(axis=2, keepdims=True)
-    residual = np.clip(residual, -spread, spread)
+    residual = np.clip(residual, -spread, spread) / (spread.max() + 1e-300)  # to fit in float32
     rows = slice(0, n, n // max(MAX_ROWS_PER_DIRECTION * widths[-1], ENOUGH_ROWS) + 1)
     known = solution.loadings * np.sqrt(span.variances)
 
