@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from .._blocks.jit import In1, In2, Integers, Out1, kernel
+from .linalg import cholesky, solve
 
 # On the breach of the optimality conditions, as a share of the penalty.
 _TOLERANCE = 1e-7
@@ -131,8 +131,7 @@ class GroupLasso:
 
 def _solve(gram: np.ndarray, target: np.ndarray) -> np.ndarray:
     """With a ridge at the level of rounding, as there may be more columns than rows."""
-    ridged = gram + np.diag(1e-12 * gram.diagonal() + 1e-300)
-    return cho_solve(cho_factor(ridged, check_finite=False), target, check_finite=False)
+    return solve(cholesky(gram, 1e-12 * np.abs(gram.diagonal()) + 1e-300), target)
 
 
 @kernel

@@ -135,7 +135,7 @@ class LassoStep:
         lasso, widths = self._lasso(self.model, self.model.dispersion), np.diff(self.starts)
         inverse = np.linalg.pinv(lasso.gram, hermitian=True)
         variances = np.bincount(lasso.group_of, inverse.diagonal()) / widths * self.model.dispersion
-        z = lasso.norms(inverse @ lasso.target) / np.sqrt(variances + 1e-300)
+        z = lasso.norms(inverse @ lasso.target) / np.sqrt(np.abs(variances) + 1e-300)
         bars = np.sqrt(np.where(self.costs > 0, self.costs, chdtri(widths, self.level)))
         search = 2 * bars * np.exp(-(np.maximum(z - bars, 0) ** 2) / 2) / np.sqrt(2 * np.pi)
         return float((widths + search) @ self.kept - len(self.chart.anchors))

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..._blocks.predictor import Parameters, Sample
+from ..._solvers.linalg import cholesky, inverse_root, solve
 from ..._solvers.quadratic import leading
-from ..index.linalg import cholesky, inverse_root, solve
 from ..index.problem import Problem, State
 from .sandwich import inverse_factor
 

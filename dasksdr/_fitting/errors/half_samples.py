@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._blocks.predictor import Parameters
+from ..._solvers.linalg import cholesky, inverse_root
 from ..._solvers.quadratic import leading, polar
 from ..index.evaluation import Evaluation
-from ..index.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
 from ..selection.dependence import folds

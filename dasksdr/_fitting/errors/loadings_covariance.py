@@ -4,8 +4,8 @@ import numpy as np
 
 from ..._model.inference import Inference
 from ..._model.model import Model
+from ..._solvers.linalg import kron
 from ..._solvers.quadratic import leading, polar
-from ..index.linalg import kron
 from ..selection.rival import Rival
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.spread import MAX_LEVERAGE, Spread, UnitScores, row_meat, spread_of
 from ..._blocks.sums import running_total
+from ..._solvers.linalg import cholesky, inverse_root, kron
 from ..index.evaluation import Evaluation, Profile
-from ..index.linalg import cholesky, inverse_root, kron
 from ..index.problem import Problem
 
 # A weak prior on the directions leaves what the data do not identify with a wide interval.

@@ -14,9 +14,9 @@ from scipy.linalg import block_diag
 
 from ..._blocks.predictor import Parameters
 from ..._blocks.sums import Sums
+from ..._solvers.linalg import cholesky, complement, inverse_root, is_positive, kron, solve
 from ..._solvers.newton import newton_change
 from ..._solvers.quadratic import Quadratic, polar
-from .linalg import cholesky, complement, inverse_root, is_positive, kron, solve
 from .loop import Move
 
 # The axes of the link need not be orthogonal, but the prior det(WW')^this keeps them apart.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._blocks.kernel.binning import Binning
 from ..._blocks.predictor import Sample
-from ..index.linalg import kron
+from ..._solvers.linalg import kron
 
 
 class LocalFits:

@@ -13,8 +13,8 @@ from ..._blocks.kernel.planes import Products
 from ..._blocks.kernel.steepness import SlopeBound
 from ..._blocks.predictor import Parameters, Sample
 from ..._blocks.spread import Range
+from ..._solvers.linalg import complement, kron
 from ..._solvers.quadratic import Quadratic, polar
-from ..index.linalg import complement, kron
 from ..index.loop import Descent, Move, Progress, Stopping, descend
 from ..index.problem import Problem, State
 from ..index.settings import Settings

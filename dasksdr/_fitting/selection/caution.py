@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._solvers.linalg import inverse_root
 from ..._solvers.quadratic import leading, polar
 from ..index.evaluation import Evaluation
-from ..index.linalg import inverse_root
 from ..index.problem import Problem, State
 from .held_out import Folds
 from .smoothness import CONVERGED, retune, settle

@@ -10,7 +10,7 @@ from ..._blocks.basis import Basis
 from ..._blocks.predictor import Design, Parameters, Sample
 from ..._blocks.spread import UnitScores, row_meat
 from ..._blocks.sums import running_total
-from ..index.linalg import cholesky, inverse_root
+from ..._solvers.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.prior import Prior
 from ..index.problem import Problem, State

@@ -110,7 +110,7 @@ class Folds:
         gap = ((smaller - larger) * (mean(smaller) - mean(larger))).sum(axis=0)
         gap = np.abs(gap) * sample.weight + 1e-300
         cap = np.quantile(gap, UNCAPPED, weights=sample.weight, method="inverted_cdf")
-        capped = gains * np.minimum(cap / gap, 1)
+        capped = gains * (cap / np.maximum(gap, cap))
         if sample.units is not None:
             capped = np.bincount(pd.factorize(sample.units)[0], capped)
         stderr = np.sqrt(len(capped)) * capped.std() + 1e-12 * len(sample)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._solvers.linalg import cholesky, inverse_root
 from ..._solvers.quadratic import Quadratic, leading, polar
 from ..index.evaluation import Evaluation
-from ..index.linalg import cholesky, inverse_root
 from ..index.loop import Stopping
 from ..index.problem import Problem, State
 from .lack_of_fit import hidden_ridge, shows_lack_of_fit

@@ -58,8 +58,10 @@ def weigh_rows(problem: Problem, state: State, variance: object, singles: np.nda
         if variance == "auto" and saving < MIN_SAVING:
             return plain
         weighted = problem.with_weight(sample.weight * model.own_weights)
-        before = np.vdot(fit.working.deviance.sum(axis=0), model.own_weights)
-        dispersion = state.dispersion * before / (fit.working.deviance.sum() + 1e-300)
+        # With no noise, rounding can leave a row's deviance below zero.
+        deviance = np.abs(fit.working.deviance).sum(axis=0) + 1e-300
+        before = deviance @ model.own_weights
+        dispersion = state.dispersion * before / deviance.sum()
         refitted, descent = settle(
             weighted, found.state._replace(dispersion=dispersion), rough=NEARBY
         )

@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 from ..._blocks.moments import Moments
 from ..._solvers.anchors import identity_on, pivot_anchors
 from ..._solvers.lasso import Chart, LassoStep, Path, Penalty
+from ..._solvers.linalg import kron
 from ..._solvers.quadratic import polar
 from ..errors.loadings_covariance import loadings_inference
-from ..index.linalg import kron
 from ..index.preparation import Prepared
 from ..stages.plan import Fit, Tuned, conclude
 from ..stages.rounds import Finished

@@ -14,8 +14,8 @@ from ..._blocks.predictor import tiles_of
 from ..._blocks.screen_sums import index_moments
 from ..._solvers.anchors import identity_on, pivot_anchors
 from ..._solvers.lasso import LassoStep, Path, Penalty
+from ..._solvers.linalg import cholesky, solve
 from ..._solvers.newton import newton_step
-from ..index.linalg import cholesky, solve
 from ..index.loop import Stopping
 from ..index.preparation import Prepared, prepare
 from ..index.problem import Problem
