@@ -3,15 +3,14 @@
 Arrays are (outputs, rows).
 """
 
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 # Keeps a probability off exactly 0 and 1, and a rate off exactly 0 and infinity.
 MAX_LOGIT, MAX_LOG = 34.0, 200.0
-# A row outlives this cumulative hazard with a chance of 2e-9, so only a wild trial step gives more.
-# Newton's method would come down the exponential by one unit a round.
-MAX_CUMULATIVE = 20.0
+CERTAIN = 7.0  # log odds of a thousand to one
 
 
 class Working(NamedTuple):
@@ -98,11 +97,19 @@ class Binomial(Family):
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
         mean = self.mean(eta)
         deviance = 2 * (_entropy_term(y, mean) + _entropy_term(1 - y, 1 - mean))
-        return Working(deviance, y - mean, self.weight(mean))
+        return _with_refuted(Working(deviance, y - mean, self.weight(mean)), np.abs(eta))
 
 
+@dataclass(frozen=True)
 class Poisson(Family):
+    """In a fit, the deviance goes on as a parabola once the mean passes a ceiling.
+
+    Otherwise one far row would outweigh all others, and Newton's method would come down the
+    exponential by one unit a round.
+    """
+
     name = "poisson"
+    ceiling: float = np.exp(MAX_LOG)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(eta.clip(-MAX_LOG, MAX_LOG))
@@ -111,22 +118,23 @@ class Poisson(Family):
         return np.log(mean)
 
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
-        mean = self.mean(eta)
+        top = np.log(self.ceiling)
+        mean = np.exp(eta.clip(-MAX_LOG, top))
         residual = y - mean
-        return Working(2 * (_entropy_term(y, mean) - residual), residual, mean)
+        deviance = 2 * (_entropy_term(y, mean) - residual)
+        if eta.max(initial=0) > top:
+            beyond = np.maximum(eta - top, 0)
+            deviance += (mean * beyond - 2 * residual) * beyond
+            residual -= mean * beyond
+        return Working(deviance, residual, mean)
 
 
+@dataclass(frozen=True)
 class Cox(Poisson):
     """y is whether a row's event was seen, and η its log relative hazard. See `hazards`."""
 
     name = "cox"
-
-    def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
-        """For log cumulative hazards. Beyond `MAX_CUMULATIVE` the deviance is a parabola."""
-        within = np.clip(eta, -MAX_LOG, np.log(MAX_CUMULATIVE))
-        weight, beyond = np.exp(within), np.maximum(eta - within, 0)
-        mean = weight * (1 + beyond)
-        return Working(2 * (mean - y * (1 + eta)) + weight * beyond**2, y - mean, weight)
+    ceiling: float = 20.0  # a row outlives this cumulative hazard with a chance of 2e-9
 
     def start(self, mean: np.ndarray, n_rows: int) -> np.ndarray:
         return np.zeros_like(mean)  # the cohort's own hazard
@@ -153,7 +161,24 @@ class Multinomial(Family):
 
     def working(self, y: np.ndarray, eta: np.ndarray) -> Working:
         mean = self.mean(eta)
-        return Working(-2 * np.log((y * mean).sum(axis=0))[None], y - mean, mean, mean)
+        working = Working(-2 * np.log((y * mean).sum(axis=0))[None], y - mean, mean, mean)
+        return _with_refuted(working, (eta.max(axis=0) - (y * eta).sum(axis=0))[None])
+
+
+def _with_refuted(working: Working, logit: np.ndarray) -> Working:
+    """For rows that these log odds had all but ruled out.
+
+    Their deviance goes on rising where the mean is clipped. It has no curvature, so that a Newton
+    step would have no bound: they get about enough to bring them back to even odds.
+    """
+    if not logit.max(initial=0) > CERTAIN:
+        return working
+    miss, beyond = np.abs(working.residual), np.maximum(logit - CERTAIN, 0)
+    rise = 2 * miss.max(axis=0) if working.coupling is not None else 2 * miss
+    return working._replace(
+        deviance=working.deviance + rise * np.maximum(logit - MAX_LOGIT, 0),
+        weight=working.weight + miss * beyond / np.square(CERTAIN + beyond),
+    )
 
 
 def _entropy_term(y: np.ndarray, mean: np.ndarray) -> np.ndarray:

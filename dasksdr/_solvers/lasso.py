@@ -13,6 +13,9 @@ from .quadratic import Quadratic, polar
 
 # The path has this many points, down to where a feature enters at this χ², and then zero.
 PATH_POINTS, LEAST_EVIDENCE = 100, 0.05
+# More rows drop a feature that the pilot kept only if that turns the basis by less. The quadratic
+# knows nothing of a long step: where classes are separated, it takes any for free.
+NEARBY = 0.1
 
 
 @dataclass(frozen=True)
@@ -111,16 +114,21 @@ class LassoStep:
 
     def __call__(self, model: Quadratic) -> np.ndarray:
         """The choice is made once for each set of rows, so that it cannot cycle."""
+        earlier = self.kept if self.n_rows and self.penalty == Penalty(None, True) else None
         if model.n_rows != self.n_rows:
             self.tune(model)
         self.model, lasso = model, self._lasso(model, model.ridge)
+        if earlier is not None and np.any(earlier & ~self.kept):
+            choices = self.kept, self.kept | earlier
+            few, both = (self._basis(lasso.refit(kept)) for kept in choices)
+            self.kept = choices[int(np.linalg.norm(few - both) > NEARBY)]
         if self.penalty.adaptive:
             solution = lasso.refit(self.kept)
         else:
             solution = lasso.solve(self.alpha * self.n_rows, lasso.refit(self.kept))
             self.kept = lasso.norms(solution) > 0
         self.solution, self.coefficients = solution, self._anchored(solution)
-        return self.chart.basis(self.coefficients, model.basis)
+        return self._basis(solution)
 
     def unshrunk(self) -> np.ndarray:
         """The last step's coefficients, refitted without the penalty."""
@@ -149,6 +157,9 @@ class LassoStep:
     def _lasso(self, model: Quadratic, ridge: float) -> GroupLasso:
         (gram, target), free = self.chart.least_squares(model, ridge), self.chart.free.ravel()
         return GroupLasso(gram[np.ix_(free, free)], target[free], self.starts, self.weights)
+
+    def _basis(self, solution: np.ndarray) -> np.ndarray:
+        return self.chart.basis(self._anchored(solution), self.model.basis)
 
     def _anchored(self, solution: np.ndarray) -> np.ndarray:
         coefficients = np.zeros(self.chart.free.shape)

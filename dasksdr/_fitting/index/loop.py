@@ -116,6 +116,11 @@ def descend(
         # Under a standard error a round, that is not worth reads once the directions have settled.
         creeping = damping == Damping() and CREEPING * other_size < move.size < min(other_size, 1)
         size, other_size = max(model.standard_errors(change), move.size * (not creeping)), move.size
+        # Damping has no hold on the step to a Lasso's new zeros, which is taken unless it is wild.
+        insists = latest is not current and abs(size - rounds[-1].step) < 0.01 * size
+        if insists and latest.loss < current.loss + abs(current.loss):
+            current, damping = latest, Damping()
+            continue
         distance, n_rows = np.sqrt(2) * np.linalg.norm(change), latest.n_rows
         rounds.append(Progress(n_rows, latest.loss / n_rows, size, distance, latest is current))
 
@@ -126,7 +131,7 @@ def descend(
             share = _observed_contraction(rounds)
             if contraction is not None and len(rounds) == 1 and size * share > stopping.tol:
                 share = min(share, contraction(current, move.point))
-        if reason := stopping.reason(rounds, share):
+        if reason := "stalled" if insists else stopping.reason(rounds, share):
             if latest is current:
                 return Descent(move.point, current, reason, rounds)
             # After a failed step, another is no safer. It was an optimum only if the loss is level.

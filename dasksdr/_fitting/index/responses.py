@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._blocks.families import FAMILIES
+from ..._blocks.families import FAMILIES, Poisson
 from ..._blocks.moments import moments
 from ..._blocks.outcome import Outcome
 from ..._solvers.quadratic import leading
@@ -63,9 +63,10 @@ def choose_outcome(found: Survey, settings: Settings) -> Outcome:
             f"family={name!r} needs y to have {wanted}, but it runs from {lowest.min():g} to "
             f"{highest.max():g}. Recode y, or use family='gaussian'."
         )
-    return Outcome(
-        family, zero, one if name == "binomial" else feature_scale(found.y_mean**2)[:, None]
-    )
+    if name == "binomial":
+        return Outcome(family, zero, one)
+    scale = feature_scale(found.y_mean**2)
+    return Outcome(Poisson(ceiling=2 * np.max(highest / scale, initial=1)), zero, scale[:, None])
 
 
 def is_a_class(found: Survey, outcome: Outcome) -> bool:
