@@ -133,6 +133,15 @@ def test_sparse_intervals_are_for_the_entries_kept(penalty):
     assert np.mean(covers) >= 0.88
 
 
+def test_controls_are_tested_without_any_component():
+    X = np.random.default_rng(0).normal(size=(500, 5))
+    with pytest.warns(NoSignalWarning):
+        model = SemiparametricSDR(controls=[0]).fit(X[:, 1:], X[:, 0] + X[:, 1])
+    tests = model.feature_tests()
+    assert tests["df"].tolist() == [1, 0, 0, 0]
+    assert tests["statistic"].iloc[0] == pytest.approx(model.control_summary()["z"].iloc[0] ** 2)
+
+
 def test_there_is_nothing_to_test_without_signal_or_with_one_cluster():
     X = np.random.default_rng(0).normal(size=(500, 4))
     with pytest.warns(NoSignalWarning):

@@ -110,9 +110,10 @@ class InferringSDR(IndexSDR):
             A row for each feature or set, with the columns ``statistic``, ``df`` and ``p_value``.
             A factor has one joint test, and a control that of its γ. A feature that is redundant,
             the offset, or left out by the sparse estimator has no test: its ``df`` is 0 and the
-            others are NaN.
+            others are NaN. With no component, only the controls have tests.
         """
-        inference, encoding = self._fitted_inference(), self.encoding_
+        self._check_inference()
+        inference, encoding = self.inference_, self.encoding_
         if sets is None:
             labels = pd.Index(encoding.features, name="feature")
             members = np.split(

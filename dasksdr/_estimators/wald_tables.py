@@ -73,27 +73,27 @@ class Anchored:
 
 
 def test_table(
-    inference: Inference, model: Model, labels: pd.Index, members: list[np.ndarray]
+    inference: Inference | None, model: Model, labels: pd.Index, members: list[np.ndarray]
 ) -> pd.DataFrame:
     """A test for each set of encoded columns."""
     controls, gamma, covariance = model.control_coefficients()
+    features = controls[:0] if inference is None else inference.features
     # With as many indices as features, every feature is in one.
-    is_full = len(inference.features) == len(inference.estimate) == model.coordinates.n_features
-    rows, in_use = [], {*controls, *inference.features}
+    is_full = inference is not None and (
+        1 < len(features) == len(inference.estimate) == model.coordinates.n_features
+    )
+    rows, in_use = [], {*controls, *features}
     for label, columns in zip(labels, members, strict=True):
         if in_use.isdisjoint(columns):
             rows.append((np.nan, 0, np.nan))
             continue
-        own, loaded = (
-            np.isin(controls, columns),
-            np.flatnonzero(np.isin(inference.features, columns)),
-        )
+        own, loaded = np.isin(controls, columns), np.flatnonzero(np.isin(features, columns))
         if own.any() and len(loaded):
             raise ValueError(f"The set {label!r} mixes controls and features. Test them apart.")
         if own.any():
             block = covariance[:, own][..., own]
             rows.append(wald_test(gamma[:, own], block, model.n_units))
-        elif not (is_full and len(inference.features) > 1):
+        elif inference is not None and not is_full:
             rows.append(inference.test(loaded))
         else:
             rows.append((np.nan, 0, np.nan))
