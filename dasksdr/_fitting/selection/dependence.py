@@ -114,7 +114,7 @@ def _twins_agree(pilot: Block, residual: np.ndarray, codes: np.ndarray, spacing:
 
     # Twins also share their lack of fit, which is no dependence.
     return any(map(agree, residual)) and any(
-        map(agree, _without(_smooth_terms(pilot.X.T, len(sizes)), residual))
+        map(agree, unexplained(_smooth_terms(pilot.X.T, len(sizes)), residual))
     )
 
 
@@ -152,8 +152,8 @@ def _memory_along(pilot: Block, residual: np.ndarray, shape: tuple[int, ...], ax
     if not len(keys):
         return memory
     terms = _smooth_terms(keys, len(pilot))
-    scores = _scores(pilot.X, _without(terms, residual), order)
-    scores = np.ascontiguousarray(_without(terms, scores.T).T)
+    scores = _scores(pilot.X, unexplained(terms, residual), order)
+    scores = np.ascontiguousarray(unexplained(terms, scores.T).T)
     return _memory(scores, places, shape[axis]) if _is_rough(scores) else 0
 
 
@@ -248,7 +248,7 @@ def _smooth_terms(columns: np.ndarray, n_distinct: int) -> np.ndarray:
     return np.array(terms)
 
 
-def _without(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
+def unexplained(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The residuals of values (k, n) from least squares on the terms."""
     return values - np.linalg.lstsq(terms @ terms.T, terms @ values.T)[0].T @ terms
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from ..._blocks.units import Units
 from ..index.preparation import Prepared
 from ..index.problem import State
-from .dependence import MIN_UNITS
+from .dependence import MIN_UNITS, unexplained
 from .flat import SCORE_LEVEL
 from .held_out import Comparison
 
@@ -29,16 +29,11 @@ def doubted(prepared: Prepared, below: State, above: State | np.ndarray) -> Comp
     if isinstance(above, State):
         after, overfits = problem.residual(above.parameters), not above.parameters.is_flat
     else:
-        after, overfits = unexplained(before, np.vander(above[0], 2)), False
+        after, overfits = unexplained(np.vander(above[0], 2).T, before), False
     if not (p_value := doubt(before[:, in_order], after[:, in_order], overfits)):
         return None
     z = -ndtri(min(p_value, 1 - 1e-9))
     return Comparison(z * abs(z) * below.dispersion, abs(z) * below.dispersion + 1e-300)
-
-
-def unexplained(values: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """The residuals of values (k, n) from least squares on terms (n, m)."""
-    return values - (terms @ np.linalg.lstsq(terms, values.T)[0]).T
 
 
 def doubt(before: np.ndarray, after: np.ndarray, overfits: bool = False) -> float:

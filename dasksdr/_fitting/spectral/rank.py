@@ -19,8 +19,8 @@ from ..._blocks.units import Units
 from ..._data.graph.blas import single_threaded_blas
 from ..._data.graph.block import Block
 from ..._data.graph.reduction import add_up
-from ..selection.dependence import find_units
-from ..selection.spurious import doubt, has_long_memory, unexplained
+from ..selection.dependence import find_units, unexplained
+from ..selection.spurious import doubt, has_long_memory
 from ..survey.first_read import Survey
 from ..survey.whitening import Whitening, feature_scale
 from .null_law import RankTest
@@ -108,7 +108,7 @@ def retracted(rank: Rank, units: Units, sample: Block, of: Spectrum) -> Rank | N
     y = (sample.y - sample.y.mean(axis=0)) / feature_scale(sample.y.var(axis=0))
     index = project(sample.X, of.mean, of.directions[:, :1])[:, 0]
     signals = np.hstack([y, np.abs(y)]).T
-    if not (p_value := doubt(signals, unexplained(signals, np.vander(np.tanh(index / 2), 4)))):
+    if not (p_value := doubt(signals, unexplained(np.vander(np.tanh(index / 2), 4).T, signals))):
         return None
     return Rank((rank.tests[0]._replace(p_value=p_value),), rank.eigenvalues[:1])
 
